@@ -1,0 +1,1 @@
+"""A drop-in accelerator for DuckDB."""

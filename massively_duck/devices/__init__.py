@@ -1,0 +1,1 @@
+"""Where kernels run: memory, compiling with a disk cache, and checked launches."""

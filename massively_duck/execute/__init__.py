@@ -1,0 +1,1 @@
+"""Runs a plan: from zone maps, or as pipelines of kernels."""

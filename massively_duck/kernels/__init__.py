@@ -1,0 +1,1 @@
+"""Row programs, aggregates and the hand-written loops around them."""

@@ -1,0 +1,1 @@
+"""Types, expressions and operators; import from DuckDB; passes; rendering to SQL."""

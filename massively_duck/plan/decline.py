@@ -1,0 +1,15 @@
+"""The one way to say that a route cannot serve a query."""
+
+import duckdb
+
+
+class NotAccelerated(duckdb.Error):
+    """A route cannot serve a query. `reason` is a short stable code, `detail` a sentence that names the cause."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.detail} [{self.reason}]"

@@ -1,0 +1,92 @@
+"""Scalar expressions and aggregate calls: small, immutable and hashable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from massively_duck.plan.types import SqlType
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    """A column. Its id is unique in the whole plan."""
+
+    id: int
+    type: SqlType
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Const:
+    """A physical value (see `types`), or None for NULL."""
+
+    value: int | float | str | None
+    type: SqlType
+
+    # By spelling, so that 0.0 is not -0.0 and NaN is itself.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Const) and self.type == other.type and repr(self.value) == repr(other.value)
+
+    def __hash__(self) -> int:
+        return hash((repr(self.value), self.type))
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One of DuckDB's deterministic built-in functions by its own name (`+`, `~~`, `year`), or one of these forms:
+
+    | Name | Arguments |
+    |---|---|
+    | `=`, `<>`, `<`, `<=`, `>`, `>=`, `is_distinct`, `is_not_distinct` | two of one type |
+    | `and`, `or`, `coalesce` | two or more |
+    | `not`, `is_null`, `is_not_null` | one |
+    | `in` | the value, then the list |
+    | `case` | when, then, when, then, ..., else |
+    | `cast`, `try_cast` | one; the target is `type` |
+    """
+
+    name: str
+    args: tuple[Expr, ...]
+    type: SqlType
+
+
+Expr = Ref | Const | Call
+
+
+@dataclass(frozen=True, slots=True)
+class AggregateCall:
+    """An aggregate by its canonical name. A quantile has one argument and one `fraction`."""
+
+    name: str
+    args: tuple[Expr, ...]
+    type: SqlType
+    distinct: bool = False
+    filter: Expr | None = None
+    fraction: Const | None = None
+    descending: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class SortKey:
+    expr: Expr
+    descending: bool
+    nulls_first: bool
+
+
+def walk(expr: Expr) -> Iterator[Expr]:
+    stack = [expr]
+    while stack:
+        top = stack.pop()
+        yield top
+        if isinstance(top, Call):
+            stack.extend(top.args)
+
+
+def refs(*exprs: Expr) -> frozenset[Ref]:
+    return frozenset(part for expr in exprs for part in walk(expr) if isinstance(part, Ref))
+
+
+def substitute(expr: Expr, columns: Mapping[Ref, Expr]) -> Expr:
+    if isinstance(expr, Call):
+        return Call(expr.name, tuple(substitute(arg, columns) for arg in expr.args), expr.type)
+    return columns.get(expr, expr) if isinstance(expr, Ref) else expr

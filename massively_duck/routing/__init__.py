@@ -1,0 +1,1 @@
+"""Chooses a route for each query and records why."""

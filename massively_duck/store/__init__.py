@@ -1,0 +1,1 @@
+"""Sources, freshness, encodings, zone maps and residency."""

@@ -1,0 +1,80 @@
+"""Resident columns, as kernels read them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from massively_duck.devices.memory import Buffer
+from massively_duck.plan.operators import TableName
+from massively_duck.plan.statistics import ColumnStatistics
+from massively_duck.plan.types import SqlType
+
+ZONE_ROWS = 65_536
+
+# Kernels load whole tiles, so `data` and `nulls` have room for a multiple of this many rows, whatever lies there.
+ROW_PADDING = 256
+
+# String functions load eight bytes at a time, so `chars` has this many readable bytes past its last string.
+CHARS_PADDING = 16
+
+_serials = itertools.count()
+
+
+def padded(rows: int) -> int:
+    return max(-(-rows // ROW_PADDING), 1) * ROW_PADDING
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One column's rows. Nothing in it changes; an append makes a new `Column`, which may share its buffers.
+
+    | Encoding | `dtype` | A row's value |
+    |---|---|---|
+    | offsets | unsigned, 1 to 8 bytes | `low + data[row] * step`, at most `high` |
+    | wide | `INT128` | `data[row]`, from `low` to `high` |
+    | float | `f4`, `f8` | `data[row]` |
+    | dictionary | unsigned, 1 to 4 bytes | `dictionary[data[row]]`; `low` is 0 and `high` the last code |
+    | text | `u4`, `u8` | `chars[data[row]:data[row + 1]]` |
+
+    A dictionary is sorted by bytes and holds no NULL and no duplicate. `nulls` has a byte a row, 1 for NULL, and is
+    None if no row is NULL. The code under a NULL is 0 and its text is empty.
+    """
+
+    type: SqlType
+    rows: int
+    dtype: np.dtype[Any]
+    data: Buffer
+    nulls: Buffer | None = None
+    low: int = 0
+    high: int = 0
+    step: int = 1
+    dictionary: pa.Array | None = None
+    chars: Buffer | None = None
+    ascending: bool = False  # No NULLs, and no row is less than the one before.
+    unique: bool = False  # Proven: no NULLs and no value twice.
+    serial: int = field(default_factory=lambda: next(_serials), init=False)
+
+    @property
+    def statistics(self) -> ColumnStatistics:
+        nullable = self.nulls is not None
+        if self.type.is_float or self.chars is not None:
+            return ColumnStatistics(nullable=nullable, unique=self.unique)
+        distinct = min(self.rows, (self.high - self.low) // self.step + 1)
+        if self.dictionary is not None:
+            return ColumnStatistics(distinct=distinct, nullable=nullable, unique=self.unique)
+        return ColumnStatistics(self.low, self.high, distinct, nullable, self.unique)
+
+
+@dataclass(frozen=True, eq=False)
+class ResidentTable:
+    """Columns of one version of a table, lined up row for row. Their memory lives as long as this does."""
+
+    name: TableName
+    rows: int
+    columns: Mapping[str, Column]

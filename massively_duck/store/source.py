@@ -1,0 +1,68 @@
+"""A table, file or data frame, as the store sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import pyarrow as pa
+
+from massively_duck.plan.operators import TableName
+from massively_duck.plan.types import SqlType
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """Equal versions of a source hold the same rows in the same order. Within a lineage, rows were only appended."""
+
+    lineage: int
+    appends: int = 0
+
+    def extends(self, older: Version) -> bool:
+        return self.lineage == older.lineage and self.appends > older.appends
+
+
+class SourceChanged(Exception):
+    """A read did not see the version that it was asked for, or was stopped to make way for a write."""
+
+
+class Reading(Protocol):
+    def __iter__(self) -> Iterator[pa.RecordBatch]: ...
+
+    def interrupt(self) -> None:
+        """Stops the read from another thread; the iterator then raises `SourceChanged`."""
+
+
+class Source(Protocol):
+    @property
+    def name(self) -> TableName: ...
+
+    @property
+    def label(self) -> str:
+        """What users call it."""
+
+    @property
+    def kind(self) -> Literal["table", "parquet", "csv", "frame"]: ...
+
+    @property
+    def columns(self) -> Mapping[str, SqlType]: ...
+
+    def estimated_rows(self) -> int:
+        """Cheap, and never a scan."""
+
+    def last_version(self) -> Version:
+        """The newest version known without a scan. It may be out of date, so it serves estimates and never answers."""
+
+    def proof_ms(self, columns: Collection[str]) -> float:
+        """What `prove` is expected to cost."""
+
+    def prove(self, columns: Collection[str]) -> Version:
+        """The version of these columns that the caller's query must see. Raises `NotAccelerated` without a proof."""
+
+    def read(self, version: Version, columns: Collection[str], skip: int = 0) -> AbstractContextManager[Reading]:
+        """The rows of `version` after the first `skip`, in table order, on a cursor of its own, from any thread.
+
+        The batches count only if the context exits cleanly: it raises `SourceChanged` if they may be another version's.
+        """
