@@ -1,0 +1,2 @@
+-- Distinct users.
+select count(distinct user_id) from clicks

@@ -1,0 +1,2 @@
+-- Distinct search phrases.
+select count(distinct search_phrase) from clicks

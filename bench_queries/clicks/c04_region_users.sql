@@ -1,0 +1,7 @@
+-- The regions with most users.
+-- $top: 10 | 20 | 5 | 15
+select region_id, count(distinct user_id) as users
+from clicks
+group by region_id
+order by users desc, region_id
+limit $top

@@ -1,0 +1,8 @@
+-- The most frequent search phrases.
+-- $top: 10 | 20 | 5 | 15
+select search_phrase, count(*) as searches
+from clicks
+where search_phrase <> ''
+group by search_phrase
+order by searches desc, search_phrase
+limit $top

@@ -1,0 +1,2 @@
+-- $part: month | quarter | week
+select date_trunc('$part', l_shipdate) m, sum(l_extendedprice) from lineitem group by 1 order by 1

@@ -1,0 +1,1 @@
+select min(l_extendedprice), max(l_extendedprice), count(*) from lineitem

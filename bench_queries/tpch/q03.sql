@@ -1,0 +1,13 @@
+-- Shipping priority.
+-- $segment: BUILDING | MACHINERY | AUTOMOBILE | HOUSEHOLD
+-- $date: 1995-03-15 | 1995-03-01 | 1995-03-31 | 1995-03-22
+select l_orderkey, sum(l_extendedprice * (1 - l_discount)) as revenue, o_orderdate, o_shippriority
+from customer, orders, lineitem
+where c_mktsegment = '$segment'
+    and c_custkey = o_custkey
+    and l_orderkey = o_orderkey
+    and o_orderdate < date '$date'
+    and l_shipdate > date '$date'
+group by l_orderkey, o_orderdate, o_shippriority
+order by revenue desc, o_orderdate
+limit 10
