@@ -1,0 +1,94 @@
+"""The disk cache: private to its user, written atomically, bounded, and always safe to delete."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import logging
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+logger = logging.getLogger(__name__)
+
+MAX_KERNEL_BYTES = 512 * 2**20
+
+# Listing the folder takes milliseconds, so its size is checked at a process's first write and then now and again.
+_WRITES_BETWEEN_TRIMS = 200
+_writes = itertools.count()
+_DIGEST_BYTES = 32
+
+
+def cache_folder() -> Path | None:
+    """The cache's folder, or None if there is none that only this user can write: its contents are run as code."""
+    try:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder = Path(os.environ.get("MASSIVELY_DUCK_CACHE") or home / "massively_duck")
+    except RuntimeError:
+        return None
+    return _private(folder)
+
+
+def _private(folder: Path) -> Path | None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except OSError as error:
+        logger.info("The cache folder %s cannot be used: %s", folder, error)
+        return None
+    if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+        logger.info("The cache folder %s is not used, since other users can write to it", folder)
+        return None
+    return folder
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    handle, temporary = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(data)
+        os.replace(temporary, path)
+    except BaseException:
+        Path(temporary).unlink(missing_ok=True)
+        raise
+
+
+def cached_binary(source: str, target: str, build: Callable[[str], bytes]) -> tuple[bytes, bool]:
+    """The binary of `source` for `target`, and whether it had to be built. A damaged entry is built again."""
+    root = cache_folder()
+    folder = root and _private(root / "kernels")
+    if folder is None:
+        return build(source), True
+    stem = hashlib.sha256(source.encode()).hexdigest()[:32]
+    path = folder / f"{stem}-{hashlib.sha256(target.encode()).hexdigest()[:12]}.bin"
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        if entry[:_DIGEST_BYTES] == hashlib.sha256(entry[_DIGEST_BYTES:]).digest():
+            with contextlib.suppress(OSError):
+                path.touch()
+            return entry[_DIGEST_BYTES:], False
+    binary = build(source)
+    try:
+        write_atomically(path, hashlib.sha256(binary).digest() + binary)
+        if "KERNEL(" in source:
+            write_atomically(folder / f"{stem}.cu", source.encode())
+        if next(_writes) % _WRITES_BETWEEN_TRIMS == 0:
+            trim(folder, MAX_KERNEL_BYTES)
+    except OSError as error:
+        logger.info("A kernel could not be cached: %s", error)
+    return binary, True
+
+
+def trim(folder: Path, limit: int) -> None:
+    """Deletes the least recently used files until the rest fit in `limit` bytes."""
+    entries = []
+    for path in folder.iterdir():
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            entries.append((status.st_mtime, status.st_size, path))
+    for _, size, path in sorted(entries, reverse=True):
+        limit -= size
+        if limit < 0:
+            path.unlink(missing_ok=True)

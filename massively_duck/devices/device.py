@@ -1,0 +1,221 @@
+"""What every device and stream can do."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from massively_duck.devices.cache import cached_binary
+from massively_duck.devices.kernel import Argument, Kernel, pack_arguments
+from massively_duck.devices.memory import Budget, Buffer
+
+
+class Shape(NamedTuple):
+    """A device's sizes. The first three repeat the constants in `prelude.cuh`."""
+
+    threads: int
+    wide_threads: int
+    tile: int
+    multiprocessors: int
+    shared_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Compiled:
+    kernel: Kernel
+    entry: int
+    owner: object
+    built: bool  # False if it came from the disk cache.
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """A checked launch. It holds addresses and not buffers, so it keeps no memory alive."""
+
+    compiled: Compiled
+    blocks: int
+    threads: int
+    shared_bytes: int
+    arguments: int
+    storage: NDArray[np.uint8]
+
+
+class Stream(ABC):
+    """An ordered queue of work, for one thread at a time."""
+
+    @abstractmethod
+    def upload(self, buffer: Buffer, array: NDArray[Any]) -> None:
+        """Copies `array` to the start of `buffer`. Staging memory must live until `synchronize`."""
+
+    @abstractmethod
+    def read_into(self, array: NDArray[np.uint8], buffer: Buffer) -> None:
+        """Copies `buffer` to the start of `array`, which holds the bytes after `synchronize`."""
+
+    @abstractmethod
+    def copy(self, target: Buffer, source: Buffer) -> None: ...
+
+    @abstractmethod
+    def fill(self, buffer: Buffer, byte: int) -> None: ...
+
+    @abstractmethod
+    def launch(self, launch: Launch) -> None: ...
+
+    @abstractmethod
+    def sort(self, keys: Buffer, dtype: np.dtype[Any], rows: int, order: Buffer | None = None) -> None:
+        """Sorts `keys` in place, stably. `order` receives each key's old position, in 8 bytes."""
+
+    @abstractmethod
+    def recode(
+        self,
+        target: Buffer,
+        target_dtype: np.dtype[Any],
+        source: Buffer,
+        source_dtype: np.dtype[Any],
+        rows: int,
+        *,
+        multiply: int = 1,
+        add: int = 0,
+        table: Buffer | None = None,
+    ) -> None:
+        """`target[i] = (table[source[i]] if table else source[i]) * multiply + add`, unsigned and wrapping."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    def download(self, buffer: Buffer) -> NDArray[np.uint8]:
+        array = np.empty(buffer.nbytes, np.uint8)
+        self.read_into(array, buffer)
+        self.synchronize()
+        return array
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        """A quicker way to repeat `work`, which may only launch, fill, copy, and read into staging memory."""
+        return work
+
+
+_compiled: dict[tuple[str, Kernel], Future[Compiled]] = {}
+_compiler_slots = threading.Semaphore(os.cpu_count() or 1)
+
+
+def _forget_compiles() -> None:
+    global _compiler_slots
+    _compiled.clear()
+    _compiler_slots = threading.Semaphore(os.cpu_count() or 1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_compiles)
+
+
+class Device(ABC):
+    """One database's handle on a device. Compiled kernels are shared by the whole process."""
+
+    name: str
+    is_gpu = False
+    runs_kernels = True
+    budget: Budget
+
+    def __init__(self) -> None:
+        self._compiling: dict[Future[Compiled], threading.Thread] = {}
+
+    @property
+    @abstractmethod
+    def description(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def shape(self) -> Shape: ...
+
+    @abstractmethod
+    def allocate(self, nbytes: int, *, streamed: bool = False) -> Buffer:
+        """Uninitialised bytes, aligned to 256. Streamed ones lie on the host and outside the budget."""
+
+    @abstractmethod
+    def staging(self, nbytes: int) -> NDArray[np.uint8]:
+        """Host memory that copies quickly to and from the device."""
+
+    @abstractmethod
+    def view(self, buffer: Buffer) -> NDArray[np.uint8] | None:
+        """The buffer's own bytes, if the host can address them."""
+
+    @abstractmethod
+    def stream(self) -> Stream: ...
+
+    @abstractmethod
+    def warm_up(self) -> None:
+        """Pays the one-off costs of a first launch."""
+
+    @abstractmethod
+    def resident_blocks(self, compiled: Compiled, threads: int, shared_bytes: int) -> int:
+        """How many blocks of this kernel run at once."""
+
+    @abstractmethod
+    def _target(self) -> str:
+        """All that a binary depends on beside its source."""
+
+    @abstractmethod
+    def _build(self, source: str) -> bytes: ...
+
+    @abstractmethod
+    def _load(self, binary: bytes, name: str) -> tuple[int, object]:
+        """An entry point, and what keeps it valid."""
+
+    def release(self) -> None:
+        """Waits for compiles in flight, and hands pooled memory back."""
+        for thread in list(self._compiling.values()):
+            with contextlib.suppress(RuntimeError):
+                thread.join()
+
+    def compile(self, kernel: Kernel) -> Future[Compiled]:
+        """Starts compiling, unless this process has already. A failure is not remembered."""
+        key = (self.name, kernel)
+        known = _compiled.get(key)
+        if known is not None:
+            return known
+        future: Future[Compiled] = Future()
+        known = _compiled.setdefault(key, future)
+        if known is future:
+            thread = threading.Thread(target=self._compile, args=(kernel, future), name="massively-duck-compile")
+            self._compiling[future] = thread
+            try:
+                thread.start()
+            except RuntimeError:
+                self._compile(kernel, future)
+        return known
+
+    def _compile(self, kernel: Kernel, future: Future[Compiled]) -> None:
+        try:
+            with _compiler_slots:
+                binary, built = cached_binary(kernel.source, self._target(), self._build)
+            future.set_result(Compiled(kernel, *self._load(binary, kernel.name), built))
+        except BaseException as error:
+            _compiled.pop((self.name, kernel), None)
+            future.set_exception(error)
+        finally:
+            self._compiling.pop(future, None)
+
+    def wait_for_compiles(self) -> None:
+        wait(list(self._compiling))
+
+    def prepare(
+        self, compiled: Compiled, arguments: Sequence[Argument], blocks: int, threads: int, shared_bytes: int = 0
+    ) -> Launch:
+        if blocks < 1 or threads < 1 or shared_bytes > self.shape.shared_bytes:
+            raise ValueError(f"{compiled.kernel.name}: {blocks} blocks of {threads} with {shared_bytes} shared bytes")
+        packed = pack_arguments(compiled.kernel, arguments, self.name)
+        # The driver takes a list of pointers to arguments: here one pointer, 16 bytes before what it points to.
+        storage = np.empty(len(packed) + 32, np.uint8)
+        address = storage.ctypes.data
+        start = -address % 16
+        entry = (address + start + 16).to_bytes(16, "little") + packed
+        storage.data[start : start + len(entry)] = entry
+        return Launch(compiled, blocks, threads, shared_bytes, address + start, storage)

@@ -1,0 +1,129 @@
+// Runs a grid of blocks, each on a thread of its own. No thread outlives the launch, so a fork is always safe.
+#define _XOPEN_SOURCE 700
+#include <pthread.h>
+#include <stdlib.h>
+
+typedef void (*Entry)(const void* arguments, Block* block);
+enum Failure { NONE, NO_MEMORY, DEADLOCK };
+
+struct Job {
+  Block block;
+  Entry entry;
+  const void* arguments;
+  unsigned shared_bytes;
+  Failure failure;
+};
+
+#ifdef EMULATOR
+#include <string.h>
+#include <ucontext.h>
+
+enum { WARP = 32, MAX_THREADS = 1024, STACK_BYTES = 256 * 1024 };
+
+struct Barrier { unsigned arrived, generation; };
+
+struct Fibres {
+  Job* job;
+  ucontext_t scheduler, fibre[MAX_THREADS];
+  bool finished[MAX_THREADS];
+  unsigned progress;
+  Barrier block, warp[MAX_THREADS / WARP];
+  // Two sets of mailboxes, so that a lane may start the next shuffle while others still read this one.
+  unsigned long long mailbox[2][MAX_THREADS];
+};
+
+static __thread Fibres* fibres;
+
+static void wait_at(Barrier* barrier, unsigned parties) {
+  unsigned generation = barrier->generation, me = fibres->job->block.thread.x;
+  fibres->progress++;
+  if (++barrier->arrived == parties) *barrier = {0, generation + 1};
+  while (barrier->generation == generation) swapcontext(&fibres->fibre[me], &fibres->scheduler);
+}
+
+static void block_barrier(Block* block) { wait_at(&fibres->block, block->threads.x); }
+
+static unsigned long long warp_exchange(Block* block, unsigned long long value, unsigned from_lane) {
+  unsigned me = block->thread.x;
+  Barrier* barrier = &fibres->warp[me / WARP];
+  unsigned long long* mailbox = fibres->mailbox[barrier->generation & 1];
+  mailbox[me] = value;
+  wait_at(barrier, WARP);
+  return mailbox[me / WARP * WARP + from_lane % WARP];
+}
+
+static void run_fibre() {
+  Job* job = fibres->job;
+  job->entry(job->arguments, &job->block);
+  fibres->finished[job->block.thread.x] = true;
+  fibres->progress++;
+}
+
+static Failure schedule(Job* job, char* stacks) {
+  unsigned threads = job->block.threads.x;
+  for (unsigned t = 0; t < threads; t++) {
+    ucontext_t* fibre = &fibres->fibre[t];
+    getcontext(fibre);
+    fibre->uc_stack.ss_sp = stacks + (size_t)t * STACK_BYTES;
+    fibre->uc_stack.ss_size = STACK_BYTES;
+    fibre->uc_link = &fibres->scheduler;
+    makecontext(fibre, run_fibre, 0);
+  }
+  for (;;) {
+    unsigned before = fibres->progress, waiting = 0;
+    for (unsigned t = 0; t < threads; t++) {
+      if (fibres->finished[t]) continue;
+      job->block.thread.x = t;
+      swapcontext(&fibres->scheduler, &fibres->fibre[t]);
+      waiting += !fibres->finished[t];
+    }
+    if (!waiting) return NONE;
+    if (fibres->progress == before) return DEADLOCK;
+  }
+}
+
+static Failure run_threads(Job* job) {
+  // A GPU's shared memory starts with whatever was there.
+  memset(job->block.shared, 0xA5, job->shared_bytes);
+  job->block.barrier = block_barrier;
+  job->block.exchange = warp_exchange;
+  fibres = (Fibres*)calloc(1, sizeof(Fibres));
+  char* stacks = (char*)malloc((size_t)job->block.threads.x * STACK_BYTES);
+  if (fibres) fibres->job = job;
+  Failure failure = fibres && stacks ? schedule(job, stacks) : NO_MEMORY;
+  free(stacks);
+  free(fibres);
+  return failure;
+}
+#else
+static Failure run_threads(Job* job) {
+  job->entry(job->arguments, &job->block);
+  return NONE;
+}
+#endif
+
+static void* run_block(void* pointer) {
+  Job* job = (Job*)pointer;
+  job->block.shared = malloc(job->shared_bytes + 1);
+  job->failure = job->block.shared ? run_threads(job) : NO_MEMORY;
+  free(job->block.shared);
+  return 0;
+}
+
+extern "C" int run_grid(Entry entry, const void* arguments, unsigned blocks, unsigned threads, unsigned shared_bytes) {
+  struct Worker { Job job; pthread_t thread; bool started; };
+  Worker* workers = (Worker*)calloc(blocks, sizeof(Worker));
+  if (!workers) return NO_MEMORY;
+  for (unsigned b = 0; b < blocks; b++) {
+    workers[b].job = {{{0}, {b}, {threads}, {blocks}}, entry, arguments, shared_bytes};
+    workers[b].started = b && !pthread_create(&workers[b].thread, 0, run_block, &workers[b].job);
+  }
+  int failure = NONE;
+  for (unsigned b = 0; b < blocks; b++) {
+    if (workers[b].started) pthread_join(workers[b].thread, 0);
+    else run_block(&workers[b].job);
+    if (workers[b].job.failure) failure = workers[b].job.failure;
+  }
+  free(workers);
+  return failure;
+}

@@ -1,0 +1,21 @@
+"""What running a fragment gives back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+
+@dataclass(slots=True)
+class Outcome:
+    """`table` has the columns c0, c1, ... in the order of the fragment's output."""
+
+    table: pa.Table
+    rows_scanned: int = 0
+    bytes_scanned: int = 0
+    kernel_ms: float = 0.0
+    compile_ms: float = 0.0
+    kernels: int = 0
+    replayed: bool = False
+    kernels_compiled: int = 0
