@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The newest CUDA major version that the driver supports, as the name of an extra; empty without a usable driver.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\([0-9]*\).*/\1/p' | \
+	awk '$$1 >= 13 { print "cuda13"; exit } $$1 == 12 { print "cuda12" }')
+comma := ,
+RUN_EXTRAS := bench,report$(if $(CUDA),$(comma)$(CUDA))
+DEV_EXTRAS := dev,$(or $(CUDA),nvrtc)
+
+.PHONY: demo bench test test-gpu lint
+
+demo: $(VENV)/.run$(CUDA)
+	$(BIN)/massively-duck demo
+
+bench: $(VENV)/.run$(CUDA)
+	$(BIN)/massively-duck bench $(ARGS)
+
+test: lint
+	$(BIN)/pytest -n auto $(ARGS)
+
+test-gpu: $(VENV)/.dev$(CUDA)
+	$(BIN)/pytest -m gpu $(ARGS)
+
+lint: $(VENV)/.dev$(CUDA)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run$(CUDA): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$(RUN_EXTRAS)]'
+	@touch $@
+
+$(VENV)/.dev$(CUDA): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$(DEV_EXTRAS)]'
+	@touch $@

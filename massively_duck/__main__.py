@@ -1,0 +1,3 @@
+from massively_duck.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The benchmark: suites of queries timed beside plain DuckDB, with every answer checked."""

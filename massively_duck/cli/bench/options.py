@@ -1,0 +1,18 @@
+"""What a benchmark run was asked to do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Options:
+    data: Path  # where generated files are kept
+    suites: tuple[str, ...] = ("lineitem", "groupby", "tpch")
+    scale: float = 1
+    device: str = "auto"
+    route: str = "auto"  # a named route runs in strict mode
+    source: str = "memory"
+    memory_limit: str | None = None
+    only: tuple[str, ...] = ()  # patterns of query names
+    runs: int = 15
+    keep_cache: bool = False

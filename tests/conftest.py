@@ -1,0 +1,40 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+
+CACHE_VARIABLE = "MASSIVELY_DUCK_CACHE"
+
+
+def pytest_configure(config):
+    """Shuts out the user's settings, and gives the run one private kernel cache, which its workers inherit."""
+    if hasattr(config, "workerinput"):
+        return
+    for name in [name for name in os.environ if name.startswith("MASSIVELY_DUCK_")]:
+        del os.environ[name]
+    cache = config.getoption("--kernel-cache")
+    if cache is None:
+        cache = tempfile.mkdtemp(prefix="massively-duck-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    os.environ[CACHE_VARIABLE] = os.path.abspath(cache)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kernel-cache", metavar="FOLDER", help="keep compiled kernels here from one run to the next")
+
+
+def pytest_collection_modifyitems(items):
+    # That test compiles what the others generated.
+    items.sort(key=lambda item: item.path.name == "test_nvrtc.py")
+
+
+@pytest.fixture(params=["cpu", "emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def bench_data(tmp_path_factory):
+    """The folder in which benchmark data is generated, once."""
+    return tmp_path_factory.mktemp("bench-data")

@@ -1,0 +1,67 @@
+"""Plain DuckDB as the judge of every answer."""
+
+import os
+
+import duckdb
+import pytest
+
+import massively_duck
+from massively_duck.cli.bench.compare import Answer, difference
+
+
+class Pair:
+    """Two separate databases, one accelerated (`ours`) and one `plain`, that are given the same statements."""
+
+    def __init__(self, device="cpu", route="kernel", **options):
+        self.route = route
+        self.ours = massively_duck.connect(device=device, route=route, **options)
+        self.plain = duckdb.connect()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+
+    def close(self):
+        self.ours.close()
+        self.plain.close()
+
+    def run(self, sql, params=None):
+        """Runs set-up statements on both."""
+        self.plain.execute(sql, params).fetchall()
+        self.ours.execute(sql, params).fetchall()
+
+    def check(self, sql, route="kernel", params=None):
+        """Fails unless both give the same answer and `route` gave ours (None: any route). Returns the decision."""
+        before = self.ours.last_decision
+        expected = _answer(self.plain, sql, params)
+        actual = _answer(self.ours, sql, params)
+        decision = self.ours.last_decision
+        if expected is None or actual is None:
+            assert expected is actual, f"only one engine gave a result for\n{sql}"
+        else:
+            mismatch = difference(expected, actual, sql)
+            assert mismatch is None, f"{mismatch}\n{sql}\n{decision}"
+        if route is not None:
+            assert decision is not before, f"no decision was recorded for\n{sql}"
+            assert decision.route == route, f"expected {route}, but [{decision.reason}] {decision.detail}\n{sql}"
+        return decision
+
+    def check_fails(self, sql, params=None):
+        """Fails unless both raise the same class of error."""
+        with pytest.raises(duckdb.Error) as expected:
+            _answer(self.plain, sql, params)
+        with pytest.raises(duckdb.Error) as actual:
+            _answer(self.ours, sql, params)
+        assert actual.type is expected.type, f"expected {expected.value!r}, got {actual.value!r}\n{sql}"
+
+
+def _answer(connection, sql, params):
+    relation = connection.sql(sql, params=params)
+    return None if relation is None else Answer.of(relation)
+
+
+def skip_outside_ci(reason):
+    """For a tool that a developer may lack, but CI must have."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
