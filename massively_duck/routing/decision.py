@@ -1,0 +1,96 @@
+"""Which route answered a query, why, and what each would have cost."""
+
+from __future__ import annotations
+
+import textwrap
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+ZONEMAP, KERNEL, DUCKDB = ROUTES = ("zonemap", "kernel", "duckdb")
+
+# What `decisions()` and the log hold of a decision.
+RECORD = pa.schema(
+    {
+        "time": pa.timestamp("us"),
+        "sql": pa.string(),
+        "route": pa.string(),
+        "device": pa.string(),
+        "reason": pa.string(),
+        "detail": pa.string(),
+        "estimates_ms": pa.map_(pa.string(), pa.float64()),
+        "elapsed_ms": pa.float64(),
+        "rows_scanned": pa.int64(),
+        "bytes_scanned": pa.int64(),
+        "kernels": pa.int64(),
+        "kernel_ms": pa.float64(),
+        "compile_ms": pa.float64(),
+        "load_ms": pa.float64(),
+    }
+)
+
+
+def milliseconds(ms: float) -> str:
+    return f"{ms:,.0f} ms" if ms >= 100 else f"{ms:.3g} ms"
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Decision:
+    """Prints as a plan. Its text is built when it is read, since most decisions never are."""
+
+    sql: str
+    route: str
+    reason: str
+    wording: str | Callable[[Decision], str]
+    # Each route's time once its columns are resident and its kernels compiled.
+    estimates_ms: dict[str, float] = field(default_factory=dict)
+    describe: Callable[[], str] | None = None
+    device: str | None = None
+    elapsed_ms: float | None = None
+    rows_scanned: int = 0
+    bytes_scanned: int = 0
+    kernels: int = 0
+    kernel_ms: float = 0.0
+    compile_ms: float = 0.0
+    load_ms: float = 0.0
+    # What loading and compiling are expected to cost, and how many more such queries would justify it.
+    upfront_ms: float = 0.0
+    queries_until_load: int | None = None
+    time: float = field(default_factory=time.time)
+    # What the router needs to learn from this query's time. Dropped when the query ends.
+    receipt: Any = None
+
+    @property
+    def detail(self) -> str:
+        return self.wording if isinstance(self.wording, str) else self.wording(self)
+
+    def as_record(self) -> dict[str, Any]:
+        """The fields of `RECORD`, with the time in seconds since 1970."""
+        return {name: getattr(self, name) for name in RECORD.names}
+
+    def __str__(self) -> str:
+        where = f" on {self.device}" if self.device else ""
+        lines = [f"route      {self.route}{where} [{self.reason}]", f"why        {self.detail}"]
+        if self.estimates_ms:
+            ranked = sorted(self.estimates_ms.items(), key=lambda item: item[1])
+            lines.append("estimates  " + ", ".join(f"{route} {milliseconds(ms)}" for route, ms in ranked))
+        if self.upfront_ms:
+            lines.append(f"up front   {milliseconds(self.upfront_ms)} to load and compile")
+        if self.elapsed_ms is not None:
+            lines.append("took       " + self._spent(self.elapsed_ms))
+        if self.describe is not None:
+            title = "plan, if accelerated" if self.route == DUCKDB else "plan"
+            lines += [title, textwrap.indent(self.describe(), "  ")]
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+    def _spent(self, elapsed_ms: float) -> str:
+        parts = {"loading": self.load_ms, "compiling": self.compile_ms, "kernels": self.kernel_ms}
+        spent = [f"{name} {milliseconds(ms)}" for name, ms in parts.items() if ms]
+        if self.route != DUCKDB:
+            spent.append(f"{self.rows_scanned:,} rows scanned")
+        return milliseconds(elapsed_ms) + (f" ({', '.join(spent)})" if spent else "")

@@ -1,0 +1,52 @@
+"""Turns whatever went wrong on an accelerated route into a reason for letting DuckDB answer."""
+
+from __future__ import annotations
+
+import logging
+
+from massively_duck.devices.memory import DeviceError, DeviceLost
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.store.source import SourceChanged
+
+logger = logging.getLogger("massively_duck")
+
+FORKED = NotAccelerated("forked", "This process is a fork of the one that connected; connect again to accelerate.")
+CLOSED = NotAccelerated("closed", "The connection has been closed.")
+
+# Users can do something about these, so each is logged as a warning, once.
+_WARNINGS = frozenset({"no_device", "compile_failed", "device_lost", "device_error", "internal_error"})
+
+
+class Faults:
+    def __init__(self) -> None:
+        self.fatal: NotAccelerated | None = None  # Once set, nothing is accelerated again.
+        self._warned: set[str] = set()
+
+    def refusal(self, error: BaseException) -> NotAccelerated:
+        """Always a new exception, since a traceback would keep its frames' columns and buffers alive."""
+        refusal = _translate(error)
+        if isinstance(error, DeviceLost):
+            self.fatal = refusal
+        if refusal.reason in _WARNINGS and refusal.reason not in self._warned:
+            self._warned.add(refusal.reason)
+            logger.warning("%s DuckDB answers instead.", refusal.detail)
+        if refusal.reason == "internal_error" and logger.isEnabledFor(logging.DEBUG):
+            logger.debug("An accelerated route failed.", exc_info=error)
+        return refusal
+
+
+def _translate(error: BaseException) -> NotAccelerated:
+    match error:
+        case NotAccelerated():
+            return NotAccelerated(error.reason, error.detail)
+        case DeviceLost():
+            return NotAccelerated(error.reason, f"The device was lost and stays off until a restart: {error}")
+        case DeviceError():
+            return NotAccelerated(error.reason, str(error))
+        case SourceChanged():
+            return NotAccelerated("source_changed", "A table changed while it was being loaded.")
+        case MemoryError():
+            return NotAccelerated("out_of_memory", "The host ran out of memory; lower memory_limit or unpin tables.")
+        case RecursionError():
+            return NotAccelerated("too_deep", "The query is nested too deeply to accelerate.")
+    return NotAccelerated("internal_error", f"The accelerated route failed with {type(error).__name__}: {error}.")

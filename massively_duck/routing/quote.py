@@ -1,0 +1,217 @@
+"""A statement ready to be routed, and what each route would cost it as things stand."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from massively_duck.devices.device import Device
+from massively_duck.execute.executor import Program
+from massively_duck.execute.zone_route import ZoneProgram, zone_obstacle
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.operators import Filter, Join, Node, TableName
+from massively_duck.plan.passes import specialise
+from massively_duck.plan.query import Fragment, QueryPlan
+from massively_duck.plan.traverse import nodes
+from massively_duck.routing import rates as fixed
+from massively_duck.routing.corrections import Shape
+from massively_duck.routing.decision import DUCKDB, KERNEL, ZONEMAP
+from massively_duck.routing.rates import Rates
+from massively_duck.routing.work import Holdings, Work, count_reading, count_work
+from massively_duck.store.column import ZONE_ROWS
+from massively_duck.store.residency import Residency
+from massively_duck.store.source import Source, Version
+
+ROW_NUMBER_BYTES = 8  # The least that a joined row takes if it must be held.
+
+
+class Part:
+    """A fragment, with a program for each route that can serve it."""
+
+    def __init__(self, fragment: Fragment) -> None:
+        self.root: Node = fragment.root
+        self.columns = fragment.columns
+        self.program = Program(fragment.root)
+        self.zone_obstacle = zone_obstacle(fragment.root)
+        self.zones = None if self.zone_obstacle else ZoneProgram(fragment.root)
+
+
+class Prepared:
+    """What the router keeps with a cached plan. It holds no column, so it keeps none from being freed."""
+
+    def __init__(self, plan: QueryPlan, shape: Shape) -> None:
+        self.plan = plan
+        self.shape = shape
+        self.parts = tuple(Part(fragment) for fragment in plan.fragments)
+        self.zone_obstacle = next((part.zone_obstacle for part in self.parts if part.zone_obstacle), None)
+        self.columns: dict[TableName, frozenset[str]] = {}
+        for part in self.parts:
+            for name, columns in part.columns.items():
+                self.columns[name] = self.columns.get(name, frozenset()) | columns
+        self.quote: Quote | None = None
+        self.set_up = False  # Its kernels' launches have been prepared.
+        self.forgone_ms = 0.0  # What running it on DuckDB has cost, to spare that set-up.
+
+
+@dataclass(frozen=True, slots=True)
+class Shortfall:
+    """The columns of one table that are not resident, and what each would cost to load."""
+
+    name: TableName
+    version: Version
+    column_ms: Mapping[str, float]
+    pinned: bool
+    appended: bool  # Only new rows are missing.
+
+    @property
+    def load_ms(self) -> float:
+        return sum(self.column_ms.values())
+
+
+@dataclass(slots=True)
+class Quote:
+    """Uncorrected estimates. They hold while the versions, the residency's generation and the rates stay the same."""
+
+    versions: list[Version]
+    generation: int
+    rates: Rates
+    threads: int
+    run_ms: dict[str, float] = field(default_factory=dict)
+    shortfalls: list[Shortfall] = field(default_factory=list)
+    # On the kernel route under `auto`, the parts that zone maps serve better.
+    by_zones: tuple[bool, ...] = ()
+    reads_no_rows: bool = False
+    pinned: bool = True
+    setup_ms: float = 0.0
+    compile_ms: float = 0.0
+    # Why `auto` leaves the query to DuckDB whatever the estimates say.
+    obstacle: NotAccelerated | None = None
+
+
+def make_quote(
+    prepared: Prepared,
+    sources: Mapping[TableName, Source],
+    residency: Residency,
+    device: Device,
+    rates: Rates,
+    threads: int,
+) -> Quote:
+    versions = [sources[name].last_version() for name in prepared.columns]
+    quote = Quote(versions, residency.generation, rates, threads)
+    holdings, streamed = _take_stock(quote, prepared, sources, residency)
+    if streamed and not device.is_gpu:
+        quote.obstacle = NotAccelerated("over_budget", "The columns do not fit in memory_limit; raise it.")
+
+    slowdown = rates.fixed_slowdown
+    rest_ms = _leftover_ms(prepared.plan, sources, rates, threads)
+    duckdb_ms = rest_ms + rates.statement_ms
+    zonemap_ms = kernel_ms = rest_ms
+    by_zones, zone_rows, pipelines = [], 0, 0
+    for part in prepared.parts:
+        has_joins = any(isinstance(node, Join) for node in nodes(part.root))
+        work = count_work(specialise(part.root, holdings) if has_joins else part.root, holdings, streamed)
+        duckdb_ms += rates.duckdb_ms(work.units, work.largest_scan, threads)
+        duckdb_ms += (work.pipelines - 1) * fixed.DUCKDB_PIPELINE_MS * slowdown
+        return_ms = fixed.RETURN_MS * slowdown + work.result_cells * fixed.RESULT_CELL_NS / 1e6
+        part_ms = _kernel_ms(work, device, rates, threads)
+        zones_win = False
+        if part.zones is not None:
+            rows = _straddling_rows(part, part.zones, holdings, device)
+            zone_ms = _zone_ms(part, rows, rates)
+            zonemap_ms += zone_ms + return_ms
+            zone_rows += rows
+            zones_win = prepared.zone_obstacle is not None and (rows == 0 or zone_ms < part_ms)
+            part_ms = zone_ms if zones_win else part_ms
+        kernel_ms += part_ms + return_ms
+        by_zones.append(zones_win)
+        pipelines += 0 if zones_win else work.pipelines
+        if work.exploded_rows * ROW_NUMBER_BYTES > device.budget.limit:
+            detail = f"A join is estimated to yield {work.exploded_rows:,.0f} rows, more than memory_limit could hold."
+            quote.obstacle = NotAccelerated("join_explodes", detail)
+
+    if prepared.zone_obstacle is None:
+        quote.run_ms[ZONEMAP] = zonemap_ms
+        quote.reads_no_rows = zone_rows == 0
+    if device.runs_kernels:
+        quote.run_ms[KERNEL] = kernel_ms
+    quote.run_ms[DUCKDB] = duckdb_ms
+    quote.by_zones = tuple(by_zones)
+    quote.setup_ms = pipelines * fixed.SETUP_MS * slowdown
+    quote.compile_ms = pipelines * (fixed.GPU_COMPILE_MS if device.is_gpu else fixed.CPU_COMPILE_MS)
+    return quote
+
+
+def _take_stock(
+    quote: Quote, prepared: Prepared, sources: Mapping[TableName, Source], residency: Residency
+) -> tuple[Holdings, frozenset[TableName]]:
+    tables, row_counts, streamed = {}, {}, set()
+    for (name, columns), version in zip(prepared.columns.items(), quote.versions, strict=True):
+        source, held = sources[name], residency.peek(name)
+        missing = residency.missing(source, version, columns)
+        complete = held is not None and not missing.columns and not missing.rows
+        pins = residency.pinned(name)
+        pinned = pins is not None and columns <= pins
+        quote.pinned &= pinned
+        if held is not None:
+            tables[name] = held
+        row_counts[name] = held.rows if held is not None and complete else source.estimated_rows()
+        if complete:
+            continue
+        # A bare count(*) has no column to credit, so its table's row count stands in as one with no name.
+        column_ms = {column: _load_ms(source, column, missing.rows, quote) for column in missing.columns or ("",)}
+        share_ms = _fixed_load_ms(source, missing.rows, quote) / len(column_ms)
+        column_ms = {column: ms + share_ms for column, ms in column_ms.items()}
+        appended = held is not None and missing.rows < row_counts[name]
+        quote.shortfalls.append(Shortfall(name, version, column_ms, pinned, appended))
+        if missing.streamed:
+            streamed.add(name)
+    return Holdings(sources, tables, row_counts), frozenset(streamed)
+
+
+def _load_ms(source: Source, column: str, rows: int, quote: Quote) -> float:
+    if column not in source.columns:
+        return 0.0
+    units = {
+        "loaded_string" if source.columns[column].name == "VARCHAR" else "loaded_value": rows,
+        "parquet_value" if source.kind == "parquet" else "value": rows,
+    }
+    return quote.rates.duckdb_ms(units, rows, quote.threads)
+
+
+def _fixed_load_ms(source: Source, rows: int, quote: Quote) -> float:
+    """What a load costs however few columns it takes: a CSV file is parsed whole."""
+    units: defaultdict[str, float] = defaultdict(float)
+    count_reading(units, source, (), rows)
+    return fixed.LOAD_MS * quote.rates.fixed_slowdown + quote.rates.duckdb_ms(units, rows, quote.threads)
+
+
+def _leftover_ms(plan: QueryPlan, sources: Mapping[TableName, Source], rates: Rates, threads: int) -> float:
+    """The tables that DuckDB scans on every route, each taken as one side of a join."""
+    rows = sum(sources[name].estimated_rows() for name in plan.leftover_tables if name in sources)
+    return rates.duckdb_ms({"value": rows, "probed_row": rows}, rows, threads) if rows else 0.0
+
+
+def _kernel_ms(work: Work, device: Device, rates: Rates, threads: int) -> float:
+    launch_ms = (fixed.PROGRAM_MS + work.pipelines * fixed.PIPELINE_MS) * rates.fixed_slowdown
+    return launch_ms + rates.kernel_ms(work.units, work.largest_scan, threads, device.name)
+
+
+def _straddling_rows(part: Part, zones: ZoneProgram, holdings: Holdings, device: Device) -> int:
+    tables = holdings.tables
+    if all(name in tables and columns <= tables[name].columns.keys() for name, columns in part.columns.items()):
+        try:
+            return zones.rows_to_read(tables)
+        except NotAccelerated:
+            return sum(holdings.rows(name) for name in part.columns)
+    if not any(isinstance(node, Filter) for node in nodes(part.root)):
+        return 0
+    # Only loading tells whether a column is clustered. With no kernels to justify that, hope for a range's two ends.
+    rows = sum(holdings.rows(name) for name in part.columns)
+    return rows if device.runs_kernels else min(rows, 2 * ZONE_ROWS)
+
+
+def _zone_ms(part: Part, rows: int, rates: Rates) -> float:
+    values = rows * sum(len(columns) for columns in part.columns.values())
+    read_ms = values * (fixed.ZONE_VALUE_NS / 1e6 + fixed.ZONE_READ_MS / ZONE_ROWS)
+    return fixed.ZONE_MS * rates.fixed_slowdown + read_ms * rates.core_slowdown

@@ -1,0 +1,241 @@
+"""Counts the work in a plan, in units that `rates` puts a price on for each engine."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from massively_duck.plan.cardinality import Estimator
+from massively_duck.plan.expressions import AggregateCall, Call, Expr, Ref
+from massively_duck.plan.operators import (
+    Aggregate,
+    Filter,
+    Join,
+    Node,
+    Project,
+    Scan,
+    Shared,
+    TableName,
+    TopK,
+    TopPerGroup,
+)
+from massively_duck.plan.statistics import ColumnStatistics
+from massively_duck.plan.traverse import expressions, nodes
+from massively_duck.store.column import ZONE_ROWS, Column, ResidentTable
+from massively_duck.store.pruning import surviving_zones
+from massively_duck.store.source import Source
+
+# A table of groups or join keys fits the caches up to the first size, and misses them on every row from the second.
+# On 60M rows DuckDB took as long for 2,500 groups as for 7, three times that for 100K and seven times for 2M.
+CACHED_KEYS, UNCACHED_KEYS = 4096, 2_000_000
+
+# DuckDB takes a whole table's count from its statistics, and after a checkpoint its extremes too: 2.6 ms where a sum
+# over the same 60M rows took 8.1.
+SHARE_SCANNED_FOR_EXTREMES = 0.3
+
+# What a narrowed value is taken to need before it is loaded.
+ASSUMED_BYTES = 3
+
+# A join explodes if it yields this many times its inputs' rows.
+EXPLOSION = 100
+
+SORTING_AGGREGATES = frozenset({"median", "quantile", "quantile_cont", "quantile_disc", "mode"})
+PLAIN_AGGREGATES = frozenset({"count", "count_star", "sum", "avg", "min", "max"})
+FROM_STATISTICS = frozenset({"count", "count_star", "min", "max"})
+# Moments keep several running sums.
+UPDATES_PER_MOMENT = 4
+
+
+@dataclass(slots=True)
+class Holdings:
+    """What is known of a query's tables: resident statistics where there are some, and otherwise row counts."""
+
+    sources: Mapping[TableName, Source]
+    tables: Mapping[TableName, ResidentTable]
+    row_counts: Mapping[TableName, int]
+
+    def rows(self, table: TableName) -> int:
+        return self.row_counts[table]
+
+    def column(self, table: TableName, name: str) -> ColumnStatistics:
+        column = self.resident(table, name)
+        return ColumnStatistics() if column is None else column.statistics
+
+    def resident(self, table: TableName, name: str) -> Column | None:
+        held = self.tables.get(table)
+        return None if held is None else held.columns.get(name)
+
+
+@dataclass(slots=True)
+class Work:
+    units: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    largest_scan: float = 0.0  # In rows. It bounds how many cores can help.
+    pipelines: int = 0
+    result_cells: float = 0.0
+    exploded_rows: float = 0.0
+
+
+def miss_share(keys: float) -> float:
+    if keys <= CACHED_KEYS:
+        return 0.0
+    return min(math.log(keys / CACHED_KEYS) / math.log(UNCACHED_KEYS / CACHED_KEYS), 1.0)
+
+
+def count_reading(units: defaultdict[str, float], source: Source, columns: Iterable[str], rows: float) -> None:
+    """DuckDB's work to read these columns, for a query or for a load."""
+    types = source.columns
+    values = sum(2 if types[name].name == "VARCHAR" else 1 for name in columns)
+    units["parquet_value" if source.kind == "parquet" else "value"] += rows * values
+    if source.kind == "csv":
+        units["csv_field"] += rows * len(types)
+
+
+def shape_of(roots: Iterable[Node]) -> int:
+    """Equal for plans that differ only in their literals."""
+    parts: list[Hashable] = []
+    for root in roots:
+        for node in nodes(root):
+            parts.append(type(node))
+            if isinstance(node, Scan):
+                parts += (node.table, *(name for _, name in node.columns))
+            elif isinstance(node, Aggregate):
+                parts += ((call.name, call.distinct) for _, call in node.aggregates)
+            elif isinstance(node, Join):
+                parts.append(node.kind)
+            pending = list(expressions(node))
+            while pending:
+                expr = pending.pop()
+                if isinstance(expr, Call):
+                    parts.append(expr.name)
+                    pending += expr.args
+                elif isinstance(expr, Ref):
+                    parts.append(expr.id)
+    return hash(tuple(parts))
+
+
+def count_work(root: Node, holdings: Holdings, streamed: frozenset[TableName]) -> Work:
+    """`streamed` names the tables whose missing columns would not fit the device."""
+    counter = _Counter(holdings, streamed)
+    counter.visit(root)
+    counter.work.result_cells = counter.rows(root) * len(root.output)
+    return counter.work
+
+
+class _Counter:
+    def __init__(self, holdings: Holdings, streamed: frozenset[TableName]) -> None:
+        self.work = Work()
+        self.units = self.work.units
+        self.rows = Estimator(holdings).rows
+        self._holdings = holdings
+        self._streamed = streamed
+        self._shared: set[int] = set()
+
+    def visit(self, node: Node) -> None:
+        match node:
+            case Scan():
+                self._scan(node, 1.0)
+                return
+            case Filter(input=Scan() as scan):
+                rows = self._scan(scan, self._unpruned_share(scan, node.predicates))
+                self._evaluate(node.predicates, rows)
+                return
+            case Aggregate(input=Scan() as scan) if self._in_statistics(node, scan):
+                self._scan(scan, 1.0, duckdb_share=SHARE_SCANNED_FOR_EXTREMES)
+                self.work.pipelines += 1
+                return
+            case Shared() if node.id in self._shared:
+                return
+            case Shared():
+                self._shared.add(node.id)
+            case Filter() | Project():
+                self._evaluate(expressions(node), self.rows(node.input))
+            case Aggregate():
+                self._aggregate(node)
+            case Join():
+                self._join(node)
+            case TopK():
+                self.units["operation"] += self.rows(node.input) * len(node.order)
+                self.work.pipelines += 1
+            case TopPerGroup():
+                self.units["sorted_row"] += self.rows(node.input)
+                self.work.pipelines += 2
+        for child in node.inputs:
+            self.visit(child)
+
+    def _in_statistics(self, node: Aggregate, scan: Scan) -> bool:
+        def is_kept(call: AggregateCall) -> bool:
+            plain = call.filter is None and not call.distinct and all(isinstance(arg, Ref) for arg in call.args)
+            return plain and call.name in FROM_STATISTICS
+
+        in_table = self._holdings.sources[scan.table].kind == "table"
+        return in_table and not node.keys and all(is_kept(call) for _, call in node.aggregates)
+
+    def _unpruned_share(self, scan: Scan, predicates: tuple[Expr, ...]) -> float:
+        """Our zones stand in for DuckDB's row groups, which prune alike."""
+        table = self._holdings.tables.get(scan.table)
+        if table is None or table.rows <= ZONE_ROWS or any(name not in table.columns for _, name in scan.columns):
+            return 1.0
+        zones = surviving_zones(table, predicates, dict(scan.columns))
+        return 1.0 if zones is None else min(len(zones) * ZONE_ROWS / table.rows, 1.0)
+
+    def _scan(self, scan: Scan, share: float, duckdb_share: float = 1.0) -> float:
+        source = self._holdings.sources[scan.table]
+        all_rows = self._holdings.rows(scan.table)
+        rows = all_rows * share
+        names = [name for _, name in scan.columns]
+        count_reading(self.units, source, names, (all_rows if source.kind in ("csv", "frame") else rows) * duckdb_share)
+        self.units["table_row"] += all_rows
+        for name in names:
+            column = self._holdings.resident(scan.table, name)
+            if column is None:
+                width, streamed = float(ASSUMED_BYTES), scan.table in self._streamed
+            else:
+                chars = 0.0 if column.chars is None else column.chars.nbytes / max(column.rows, 1)
+                width, streamed = column.dtype.itemsize + (column.nulls is not None) + chars, column.data.streamed
+            self.units["streamed_byte" if streamed else "byte"] += rows * width
+        self.work.largest_scan = max(self.work.largest_scan, rows)
+        return rows
+
+    def _evaluate(self, exprs: Iterable[Expr], rows: float) -> None:
+        pending = list(exprs)
+        while pending:
+            expr = pending.pop()
+            if isinstance(expr, Call):
+                # Operators are spelled with symbols; named functions and anything on text cost DuckDB far more.
+                on_text = bool(expr.args) and expr.args[0].type.name == "VARCHAR" and expr.name not in ("=", "in")
+                is_light = not on_text and (not expr.name.isidentifier() or expr.name in _LIGHT_FORMS)
+                self.units["operation" if is_light else "function"] += rows
+                pending += expr.args
+
+    def _aggregate(self, node: Aggregate) -> None:
+        rows, groups = self.rows(node.input), self.rows(node)
+        self._evaluate(expressions(node), rows)
+        self.work.pipelines += 1
+        updates = 0
+        for _, call in node.aggregates:
+            if call.name in SORTING_AGGREGATES:
+                self.units["sorted_row"] += rows
+            elif call.distinct:
+                self.units["distinct_row"] += rows
+            self.work.pipelines += call.distinct or call.name in SORTING_AGGREGATES
+            updates += 1 if call.name in PLAIN_AGGREGATES else UPDATES_PER_MOMENT
+        self.units["grouped_update" if node.keys else "update"] += rows * updates
+        if node.keys:
+            self.units["key"] += rows * len(node.keys)
+            self.units["missed_row"] += rows * miss_share(groups)
+            self.units["group_cell"] += groups * len(node.output)
+
+    def _join(self, node: Join) -> None:
+        left, right, matches = self.rows(node.left), self.rows(node.right), self.rows(node)
+        built, probed = min(left, right), max(left, right)
+        self.work.pipelines += 1
+        self.units["built_row"] += built
+        self.units["probed_row"] += (probed + matches) * (1 + miss_share(built)) if node.keys else left * right
+        self._evaluate(node.residual, matches)
+        if matches > EXPLOSION * (left + right):
+            self.work.exploded_rows = max(self.work.exploded_rows, matches)
+
+
+_LIGHT_FORMS = frozenset({"and", "or", "not", "in", "case", "coalesce", "cast", "is_null", "is_not_null"})
