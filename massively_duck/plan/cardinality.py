@@ -1,0 +1,245 @@
+"""How many rows a plan yields, by the classic assumptions: uniform values, independent predicates, keys that match."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from massively_duck.plan.expressions import TRUE, Call, Const, Expr, Ref, refs
+from massively_duck.plan.logic import unwidened
+from massively_duck.plan.operators import (
+    Aggregate,
+    Filter,
+    Join,
+    JoinKey,
+    Node,
+    Project,
+    Scan,
+    Shared,
+    TopK,
+    TopPerGroup,
+    Union,
+)
+from massively_duck.plan.statistics import Statistics
+from massively_duck.plan.types import TICKS_PER_SECOND
+
+# System R's guesses, for predicates that statistics say nothing about.
+_EQUALITY = 1 / 10
+_INEQUALITY = 1 / 3
+_PATTERNS = frozenset({"~~", "~~*", "prefix", "suffix", "contains", "regexp_matches", "regexp_full_match"})
+
+# Distinct counts are estimates, so a key counts as unique when it has at least this share of the rows.
+_NEARLY_ALL = 0.7
+
+_PART_VALUES = {"quarter": 4, "month": 12, "monthname": 12, "week": 53, "day": 31, "dayofyear": 366, "hour": 24}
+_PART_VALUES |= {"dayofweek": 7, "isodow": 7, "dayname": 7, "minute": 60, "second": 60}
+_UNIT_DAYS = {"year": 365, "quarter": 91, "month": 30, "week": 7, "day": 1, "hour": 1 / 24, "minute": 1 / 1440}
+
+
+@dataclass(frozen=True, slots=True)
+class _Domain:
+    """The values that a column has where it is made, before any filter: in node `source`, of `rows` rows."""
+
+    source: int
+    rows: float
+    distinct: float | None = None
+    low: float | None = None
+    high: float | None = None
+    nullable: bool = True
+
+
+def estimate_rows(node: Node, statistics: Statistics) -> float:
+    return Estimator(statistics).rows(node)
+
+
+class Estimator:
+    def __init__(self, statistics: Statistics) -> None:
+        self._statistics = statistics
+        self._rows: dict[int, tuple[Node, float]] = {}  # Holding the node keeps its address from being reused.
+        self._domains: dict[Ref, _Domain] = {}
+
+    def rows(self, node: Node) -> float:
+        """At least 1, so that ratios are always defined."""
+        if id(node) not in self._rows:
+            inputs = [self.rows(child) for child in node.inputs]
+            self._rows[id(node)] = node, max(self._estimate(node, inputs), 1.0)
+        return self._rows[id(node)][1]
+
+    def driving_rows(self, node: Node) -> float:
+        """The rows that enter the pipeline which ends at `node`, before its filters and joins."""
+        while isinstance(node, Filter | Project | Join):
+            node = node.inputs[0]
+        return self.rows(node)
+
+    def distinct(self, node: Node, exprs: Sequence[Expr]) -> float:
+        """How many different values these expressions take together over `node`'s rows."""
+        rows, values = self.rows(node), self._combinations(exprs)
+        # As many draws from the domain as there are rows; but a key never repeats.
+        return min(rows, values) if values >= self.driving_rows(node) else values * -math.expm1(-rows / values)
+
+    def likely_unique(self, node: Node, exprs: Sequence[Expr]) -> bool:
+        self.rows(node)
+        return self._combinations(exprs, unknown_is_key=True) >= _NEARLY_ALL * self.driving_rows(node)
+
+    def selectivity(self, predicates: Iterable[Expr]) -> float:
+        """The share of rows that pass. `rows` must have seen the nodes that make the predicates' columns."""
+        share = 1.0
+        bounds: dict[Expr, dict[str, float]] = {}
+        for predicate in predicates:
+            passing = self._passing(predicate)
+            if isinstance(predicate, Call) and self._position(predicate) is not None:
+                sides = bounds.setdefault(unwidened(predicate.args[0]), {"<": 1.0, ">": 1.0})
+                sides[predicate.name[0]] = min(sides[predicate.name[0]], passing)
+            else:
+                share *= passing
+        for column, sides in bounds.items():
+            share *= max(sides["<"] + sides[">"] - 1, 1 / self._combinations([column], unknown_is_key=True))
+        return share
+
+    def _estimate(self, node: Node, inputs: list[float]) -> float:
+        match node:
+            case Scan():
+                return self._scan(node)
+            case Filter():
+                return inputs[0] * self.selectivity(node.predicates)
+            case Project():
+                self._define(node.columns)
+            case Aggregate():
+                groups = self.distinct(node.input, [expr for _, expr in node.keys]) if node.keys else 1.0
+                self._define(node.keys)
+                self._domains.update({ref: _Domain(id(node), groups) for ref, _ in node.aggregates})
+                return groups
+            case Join():
+                return self._join(node, *inputs)
+            case Shared():
+                self._define(zip(node.columns, node.input.output, strict=True))
+            case Union():
+                for ref, *parts in zip(node.columns, *(branch.output for branch in node.branches), strict=True):
+                    self._domains[ref] = _Domain(id(node), sum(inputs), max(self._combinations([p]) for p in parts))
+            case TopK():
+                return min(inputs[0], node.count)
+            case TopPerGroup():
+                return min(inputs[0], node.count * max(self.distinct(node.input, node.partition), 1.0))
+        return sum(inputs)
+
+    def _scan(self, scan: Scan) -> float:
+        rows = float(max(self._statistics.rows(scan.table), 1))
+        for ref, name in scan.columns:
+            known = self._statistics.column(scan.table, name)
+            distinct = rows if known.unique else known.distinct
+            low, high = known.low, known.high
+            if distinct is None and isinstance(low, int) and isinstance(high, int):
+                distinct = high - low + 1
+            if distinct is None and ref.type.name in ("BOOLEAN", "ENUM"):
+                distinct = ref.type.limits[1] + 1
+            distinct = None if distinct is None else min(max(distinct, 1), rows)
+            self._domains[ref] = _Domain(id(scan), rows, distinct, low, high, known.nullable)
+        return rows
+
+    def _join(self, join: Join, left: float, right: float) -> float:
+        domain, residual = self._key_domain(join.keys), self.selectivity(join.residual)
+        if join.kind == "inner":
+            return left * right / domain * residual
+        if join.kind == "left":
+            return left * max(right / domain * residual, 1.0)
+        if join.kind in ("single", "mark"):
+            return left
+        matched = min(self.distinct(join.right, [key.right for key in join.keys]) / domain, 1.0) * residual
+        return left * (matched if join.kind == "semi" else max(1 - matched, _EQUALITY))
+
+    def _key_domain(self, keys: Sequence[JoinKey]) -> float:
+        """How many values the two sides' keys are drawn from."""
+        sides = [key.left for key in keys], [key.right for key in keys]
+        sizes = [self._combinations(side, unknown_is_key=True) for side in sides]
+        measured = len(keys) == 1 and all(self._domain(side[0]).distinct for side in sides)
+        # Otherwise the sizes are mostly row counts, and the smaller table is the one whose key this is.
+        return max(sizes) if measured else min(sizes)
+
+    def _define(self, columns: Iterable[tuple[Ref, Expr]]) -> None:
+        self._domains.update({ref: self._domain(expr) for ref, expr in columns})
+
+    def _combinations(self, exprs: Sequence[Expr], unknown_is_key: bool = False) -> float:
+        """Columns of one table have no more combinations than it has rows."""
+        by_source: dict[int, float] = {}
+        for domain in map(self._domain, exprs):
+            distinct = domain.distinct or (domain.rows if unknown_is_key else math.sqrt(domain.rows))
+            by_source[domain.source] = min(by_source.get(domain.source, 1.0) * distinct, domain.rows)
+        return max(math.prod(by_source.values()), 1.0)
+
+    def _domain(self, expr: Expr) -> _Domain:
+        if isinstance(expr, Ref):
+            return self._domains.get(expr) or _Domain(expr.id, 2.0, 2.0)
+        if isinstance(expr, Const):
+            return _Domain(0, 1.0, 1.0)
+        if unwidened(expr) is not expr:
+            inner = self._domain(expr.args[0])
+            factor = 10 ** (expr.type.scale - expr.args[0].type.scale)
+            if inner.low is None or inner.high is None:
+                return inner
+            return replace(inner, low=inner.low * factor, high=inner.high * factor)
+        columns = sorted(refs(expr), key=lambda ref: ref.id)
+        widest = max(map(self._domain, columns), key=lambda domain: domain.rows, default=_Domain(0, 1.0))
+        distinct = min(self._combinations(columns), self._result_values(expr))
+        return _Domain(widest.source, widest.rows, distinct)
+
+    def _result_values(self, expr: Call) -> float:
+        """A bound on a function's distinct results."""
+        if expr.type.name == "BOOLEAN":
+            return 2
+        if expr.name == "case":
+            return sum(self._combinations([arm]) for arm in (*expr.args[1::2], expr.args[-1]))
+        first, last = (expr.args[0], expr.args[-1]) if expr.args else (TRUE, TRUE)
+        if expr.name == "%" and isinstance(last, Const) and last.type.is_integer:
+            return max(abs(int(last.value or 1)), 1)
+        unit = str(first.value) if expr.name == "date_trunc" and isinstance(first, Const) else expr.name
+        domain = self._domain(last)
+        if expr.name in ("year", "date_trunc") and unit in _UNIT_DAYS and None not in (domain.low, domain.high):
+            per_day = 86_400 * TICKS_PER_SECOND[last.type.name] if last.type.is_timestamp else 1
+            return ((domain.high or 0) - (domain.low or 0)) / per_day / _UNIT_DAYS[unit] + 1
+        return _PART_VALUES.get(expr.name, math.inf)
+
+    def _passing(self, predicate: Expr) -> float:
+        if not isinstance(predicate, Call):
+            return float(predicate == TRUE) if isinstance(predicate, Const) else 1 / 2
+        args = predicate.args
+        match predicate.name:
+            case "and":
+                return self.selectivity(args)
+            case "or":
+                return 1 - math.prod(1 - self._passing(arg) for arg in args)
+            case "not":
+                return 1 - self._passing(args[0])
+            case "=" | "is_not_distinct":
+                return self._equal(*args)
+            case "<>" | "is_distinct":
+                return max(1 - self._equal(*args), _EQUALITY)
+            case "in":
+                return min(self._equal(args[0], args[1]) * (len(args) - 1), 1.0)
+            case "is_null" | "is_not_null":
+                nulls = _EQUALITY if self._domain(args[0]).nullable else 0.0
+                return nulls if predicate.name == "is_null" else 1 - nulls
+        position = self._position(predicate)
+        if position is not None:
+            return position if predicate.name[0] == "<" else 1 - position
+        return _EQUALITY if predicate.name in _PATTERNS else _INEQUALITY
+
+    def _equal(self, left: Expr, right: Expr) -> float:
+        if not isinstance(right, Const):
+            return 1 / self._key_domain([JoinKey(left, right)])
+        distinct = self._domain(left).distinct
+        return 1 / distinct if distinct else _EQUALITY
+
+    def _position(self, comparison: Call) -> float | None:
+        """For a comparison with a constant, the share of the column's range that lies below the border it draws."""
+        if comparison.name not in ("<", "<=", ">", ">="):
+            return None
+        domain, bound = self._domain(comparison.args[0]), comparison.args[1]
+        if not isinstance(bound, Const) or not isinstance(bound.value, int | float):
+            return None
+        if domain.low is None or domain.high is None:
+            return None
+        step = 0 if bound.type.is_float else 1
+        span = domain.high - domain.low + step
+        below = bound.value - domain.low + step * (comparison.name in ("<=", ">"))
+        return min(max(below / span, 0.0), 1.0) if 0 < span < math.inf and math.isfinite(below) else None

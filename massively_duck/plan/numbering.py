@@ -1,0 +1,63 @@
+"""New column ids, and copies of subplans under new ids."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from massively_duck.plan.expressions import Expr, Ref, substitute
+from massively_duck.plan.operators import Join, Node, Project, Shared, Unary, Union
+from massively_duck.plan.remainder import SetOperation
+from massively_duck.plan.traverse import map_expressions, nodes
+from massively_duck.plan.types import SqlType
+
+
+class Numbering:
+    """Hands out ids that `root` does not use, for columns and for shared subplans."""
+
+    def __init__(self, root: Node | None = None) -> None:
+        self._root = root
+        self._last = 0
+
+    def next_id(self) -> int:
+        if self._root is not None:  # Most passes never ask, so the plan is searched only now.
+            for node in nodes(self._root):
+                shared_id = node.id if isinstance(node, Shared) else 0
+                self._last = max(self._last, shared_id, *(ref.id for ref in node.output), 0)
+            self._root = None
+        self._last += 1
+        return self._last
+
+    def column(self, sql_type: SqlType) -> Ref:
+        return Ref(self.next_id(), sql_type)
+
+    def like(self, exprs: Sequence[Expr]) -> tuple[Ref, ...]:
+        return tuple(self.column(expr.type) for expr in exprs)
+
+    def project(self, node: Node, exprs: Sequence[Expr]) -> Project:
+        """Just these expressions, as new columns."""
+        return Project(node, tuple(zip(self.like(exprs), exprs, strict=True)))
+
+    def share(self, node: Node) -> Shared:
+        """A use of `node` with `node`'s own columns, so that it can take its place. `copy` gives further uses."""
+        if isinstance(node, Shared):
+            return node
+        return Shared(self.copy(node)[0], self.next_id(), node.output)
+
+    def copy(self, root: Node) -> tuple[Node, dict[Ref, Ref]]:
+        """The same subplan with new columns, and the new column for each old one. Shared inputs stay shared."""
+        renamed: dict[Ref, Ref] = {}
+
+        def visit(node: Node) -> Node:
+            for ref in node.output:
+                if ref not in renamed:
+                    renamed[ref] = self.column(ref.type)
+            if isinstance(node, Unary) and not isinstance(node, Shared):
+                node = replace(node, input=visit(node.input))
+            elif isinstance(node, Join):
+                node = replace(node, left=visit(node.left), right=visit(node.right))
+            elif isinstance(node, Union | SetOperation):
+                node = replace(node, branches=tuple(map(visit, node.branches)))
+            return map_expressions(node, lambda expr: substitute(expr, renamed))
+
+        return visit(root), renamed

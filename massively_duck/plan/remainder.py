@@ -1,0 +1,113 @@
+"""The operators that only ever lie above the cut, where DuckDB runs them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from massively_duck.plan.expressions import AggregateCall, Expr, Ref, SortKey
+from massively_duck.plan.operators import Node, Unary
+
+
+@dataclass(frozen=True, slots=True)
+class Leaf(Node):
+    columns: tuple[Ref, ...]
+
+    @property
+    def output(self) -> tuple[Ref, ...]:
+        return self.columns
+
+
+@dataclass(frozen=True, slots=True)
+class FragmentResult(Leaf):
+    """The rows that come back from below the cut."""
+
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class Values(Leaf):
+    rows: tuple[tuple[Expr, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TableFunction(Leaf):
+    """A built-in that generates one column from constants."""
+
+    name: str
+    args: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Sort(Unary):
+    order: tuple[SortKey, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Limit(Unary):
+    count: int | None
+    offset: int
+
+
+@dataclass(frozen=True, slots=True)
+class DistinctOn(Unary):
+    """The first row, in `order`, for each value of `keys`."""
+
+    keys: tuple[Expr, ...]
+    order: tuple[SortKey, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class FrameBound:
+    """`words` is SQL, such as PRECEDING after an offset or CURRENT ROW without one."""
+
+    words: str
+    offset: Expr | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class WindowCall:
+    function: AggregateCall
+    partition: tuple[Expr, ...]
+    order: tuple[SortKey, ...]
+    unit: str = "RANGE"
+    start: FrameBound = FrameBound("UNBOUNDED PRECEDING")
+    end: FrameBound = FrameBound("CURRENT ROW")
+    exclude: str = ""
+    ignore_nulls: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Window(Unary):
+    calls: tuple[tuple[Ref, WindowCall], ...]
+
+    @property
+    def output(self) -> tuple[Ref, ...]:
+        return (*self.input.output, *(ref for ref, _ in self.calls))
+
+
+@dataclass(frozen=True, slots=True)
+class Unnest(Unary):
+    """Repeats each row for the elements of these lists, taken side by side."""
+
+    lists: tuple[tuple[Ref, Expr], ...]
+
+    @property
+    def output(self) -> tuple[Ref, ...]:
+        return (*self.input.output, *(ref for ref, _ in self.lists))
+
+
+@dataclass(frozen=True, slots=True)
+class SetOperation(Node):
+    """EXCEPT or INTERSECT, with or without ALL. Each branch's output lines up with `columns` by position."""
+
+    branches: tuple[Node, ...]
+    columns: tuple[Ref, ...]
+    operator: str
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self.branches
+
+    @property
+    def output(self) -> tuple[Ref, ...]:
+        return self.columns

@@ -1,0 +1,176 @@
+"""Walking and rebuilding plans. A shared subplan is visited once, however often it is used."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from massively_duck.plan.expressions import AggregateCall, Call, Const, Expr, Ref, SortKey
+from massively_duck.plan.operators import (
+    Aggregate,
+    Filter,
+    Join,
+    JoinKey,
+    Node,
+    Project,
+    Shared,
+    TopK,
+    TopPerGroup,
+    Unary,
+    Union,
+)
+from massively_duck.plan.remainder import (
+    DistinctOn,
+    FrameBound,
+    SetOperation,
+    Sort,
+    TableFunction,
+    Unnest,
+    Values,
+    Window,
+    WindowCall,
+)
+
+AnyNode = TypeVar("AnyNode", bound=Node)
+
+_HOLDERS = (AggregateCall, SortKey, JoinKey, WindowCall, FrameBound)
+
+
+def nodes(root: Node) -> Iterator[Node]:
+    """Parents before their inputs, left before right."""
+    stack, seen = [root], set()
+    while stack:
+        node = stack.pop()
+        yield node
+        if isinstance(node, Shared):
+            if node.id in seen:
+                continue
+            seen.add(node.id)
+        stack.extend(reversed(node.inputs))
+
+
+def contains(root: Node, kinds: type[Node] | tuple[type[Node], ...]) -> bool:
+    return any(isinstance(node, kinds) for node in nodes(root))
+
+
+def expressions(node: Node) -> tuple[Expr, ...]:
+    """What this one node evaluates."""
+    match node:
+        case Filter():
+            return node.predicates
+        case Project():
+            return tuple(expr for _, expr in node.columns)
+        case Aggregate():
+            arguments = (expr for _, call in node.aggregates for expr in operands(call))
+            return (*(expr for _, expr in node.keys), *arguments)
+        case Join():
+            return (*(side for key in node.keys for side in (key.left, key.right)), *node.residual)
+        case TopK() | Sort():
+            return _sorted_by(node.order)
+        case TopPerGroup():
+            return node.partition + _sorted_by(node.order)
+        case DistinctOn():
+            return node.keys + _sorted_by(node.order)
+        case Window():
+            return tuple(expr for _, call in node.calls for expr in _window_operands(call))
+        case Unnest():
+            return tuple(expr for _, expr in node.lists)
+        case Values():
+            return tuple(expr for row in node.rows for expr in row)
+        case TableFunction():
+            return node.args
+    return ()
+
+
+def operands(call: AggregateCall) -> tuple[Expr, ...]:
+    return call.args + ((call.filter,) if call.filter else ()) + _sorted_by(call.order)
+
+
+def _window_operands(call: WindowCall) -> tuple[Expr, ...]:
+    offsets = tuple(bound.offset for bound in (call.start, call.end) if bound.offset)
+    return operands(call.function) + call.partition + _sorted_by(call.order) + offsets
+
+
+def _sorted_by(order: tuple[SortKey, ...]) -> tuple[Expr, ...]:
+    return tuple(key.expr for key in order)
+
+
+def map_expressions(node: AnyNode, function: Callable[[Expr], Expr]) -> AnyNode:
+    """This one node with `function` applied to its expressions, and to the columns that it defines."""
+
+    def visit(value: Any) -> Any:
+        if isinstance(value, Ref | Const | Call):
+            return function(value)
+        if isinstance(value, tuple):
+            return tuple(map(visit, value))
+        return rebuild(value) if isinstance(value, _HOLDERS) else value
+
+    def rebuild(holder: Any) -> Any:
+        return type(holder)(*(visit(getattr(holder, name)) for name in holder.__match_args__))
+
+    rebuilt: AnyNode = rebuild(node)
+    return rebuilt
+
+
+def select(node: Node, columns: Sequence[Ref]) -> Node:
+    """`node` with exactly these of its columns, in this order."""
+    if node.output == tuple(columns):
+        return node
+    if isinstance(node, Project):
+        defined = dict(node.columns)
+        return Project(node.input, tuple((ref, defined[ref]) for ref in columns))
+    return Project(node, tuple((ref, ref) for ref in columns))
+
+
+def extend(node: Node, columns: Sequence[tuple[Ref, Expr]]) -> Node:
+    """`node` with computed columns after its own."""
+    return Project(node, (*((ref, ref) for ref in node.output), *columns)) if columns else node
+
+
+def filtered(node: Node, predicates: Sequence[Expr]) -> Node:
+    if not predicates:
+        return node
+    if isinstance(node, Filter):
+        return Filter(node.input, tuple(dict.fromkeys((*node.predicates, *predicates))))
+    return Filter(node, tuple(dict.fromkeys(predicates)))
+
+
+def with_inputs(node: Node, inputs: Sequence[Node]) -> Node:
+    """`node` over other inputs. Where it reads them by position, their old column order is restored."""
+    if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
+        return node
+    if isinstance(node, Shared | Union | SetOperation):
+        inputs = [select(new, old.output) for new, old in zip(inputs, node.inputs, strict=True)]
+    if isinstance(node, Unary):
+        return replace(node, input=inputs[0])
+    if isinstance(node, Join):
+        return replace(node, left=inputs[0], right=inputs[1])
+    assert isinstance(node, Union | SetOperation)
+    return replace(node, branches=tuple(inputs))
+
+
+class Descent:
+    """Applies `visit` to a node's inputs, and only once to a shared one."""
+
+    def __init__(self, visit: Callable[[Node], Node]) -> None:
+        self._visit = visit
+        self._shared: dict[int, Node] = {}
+
+    def __call__(self, node: Node) -> Node:
+        if not isinstance(node, Shared):
+            return with_inputs(node, [self._visit(child) for child in node.inputs])
+        if node.id not in self._shared:
+            self._shared[node.id] = select(self._visit(node.input), node.input.output)
+        definition = self._shared[node.id]
+        return node if definition is node.input else replace(node, input=definition)
+
+
+def rewrite(root: Node, rule: Callable[[Node], Node]) -> Node:
+    """Applies `rule` to every node, inputs first."""
+
+    def visit(node: Node) -> Node:
+        return rule(descend(node))
+
+    descend = Descent(visit)
+    return visit(root)
