@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from massively_duck.plan.types import SqlType
+from massively_duck.plan.types import BOOLEAN, SqlType
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,10 +15,13 @@ class Ref:
     id: int
     type: SqlType
 
+    def __hash__(self) -> int:
+        return self.id
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Const:
-    """A physical value (see `types`), or None for NULL."""
+    """A physical value (see `types`), or None for NULL. A BLOB is held as the text that casts to it."""
 
     value: int | float | str | None
     type: SqlType
@@ -43,6 +46,7 @@ class Call:
     | `in` | the value, then the list |
     | `case` | when, then, when, then, ..., else |
     | `cast`, `try_cast` | one; the target is `type` |
+    | `try` | one; NULL where it would raise |
     """
 
     name: str
@@ -52,10 +56,17 @@ class Call:
 
 Expr = Ref | Const | Call
 
+TRUE = Const(1, BOOLEAN)
+FALSE = Const(0, BOOLEAN)
+UNKNOWN = Const(None, BOOLEAN)
+
 
 @dataclass(frozen=True, slots=True)
 class AggregateCall:
-    """An aggregate by its canonical name. A quantile has one argument and one `fraction`."""
+    """An aggregate by its canonical name. A quantile has one argument and one `fraction`.
+
+    One with an `order` is never below the cut.
+    """
 
     name: str
     args: tuple[Expr, ...]
@@ -64,6 +75,7 @@ class AggregateCall:
     filter: Expr | None = None
     fraction: Const | None = None
     descending: bool = False
+    order: tuple[SortKey, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
