@@ -87,7 +87,8 @@ class Ledger:
             account.unpaid_ms -= saving_ms
 
     def _open(self, name: TableName, lineage: int) -> Account:
-        account = self._accounts[name] = self._accounts.pop(name, None) or Account(lineage)
+        account = self._accounts.pop(name, None) or Account(lineage)
+        self._accounts[name] = account
         if len(self._accounts) > ACCOUNTS_KEPT:
             del self._accounts[next(iter(self._accounts))]
         if account.lineage != lineage:

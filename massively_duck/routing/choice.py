@@ -61,8 +61,8 @@ def choose(
             return Choice(hoped, "retry", hoped)
 
     if best == DUCKDB:
-        proof_decides = min(estimates.values(), key=lambda ms: math.inf if ms == duckdb_ms else ms) - proof_ms
-        reason = "proof_too_costly" if proof_ms > duckdb_ms / 2 and proof_decides < duckdb_ms / 2 else "cheapest"
+        run_ms = min(ms for route, ms in estimates.items() if route != DUCKDB) - proof_ms
+        reason = "proof_too_costly" if run_ms < duckdb_ms / 2 else "cheapest"
         return Choice(DUCKDB, reason, DUCKDB, overruled=overruled)
 
     saving_ms = duckdb_ms - estimates[best]

@@ -57,7 +57,8 @@ class Corrections:
 
     def shape(self, key: int) -> Shape:
         with self._lock:
-            shape = self._shapes[key] = self._shapes.pop(key, None) or Shape(key)
+            shape = self._shapes.pop(key, None) or Shape(key)
+            self._shapes[key] = shape
             if len(self._shapes) > SHAPES_KEPT:
                 del self._shapes[next(iter(self._shapes))]
             return shape

@@ -26,6 +26,7 @@ RECORD = pa.schema(
         "rows_scanned": pa.int64(),
         "bytes_scanned": pa.int64(),
         "kernels": pa.int64(),
+        "kernels_compiled": pa.int64(),
         "kernel_ms": pa.float64(),
         "compile_ms": pa.float64(),
         "load_ms": pa.float64(),
@@ -53,6 +54,7 @@ class Decision:
     rows_scanned: int = 0
     bytes_scanned: int = 0
     kernels: int = 0
+    kernels_compiled: int = 0
     kernel_ms: float = 0.0
     compile_ms: float = 0.0
     load_ms: float = 0.0

@@ -181,7 +181,7 @@ class Router:
         elif route == ZONEMAP and prepared.zone_obstacle is not None:
             raise _anew(prepared.zone_obstacle)
         elif route == KERNEL or len(estimates) == 1:
-            raise NotAccelerated("no_device", f"No device can run kernels: {self.device.description.rstrip('.')}.")
+            raise NotAccelerated("no_device", self.device.description)
         elif quote.obstacle is not None:
             raise _anew(quote.obstacle)
         elif prepared.shape.fault is not None:
@@ -221,6 +221,7 @@ class Router:
             decision.rows_scanned += outcome.rows_scanned
             decision.bytes_scanned += outcome.bytes_scanned
             decision.kernels += outcome.kernels
+            decision.kernels_compiled += outcome.kernels_compiled
             decision.kernel_ms += outcome.kernel_ms
             decision.compile_ms += outcome.compile_ms
         setup_ms = 0.0

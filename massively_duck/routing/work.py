@@ -97,7 +97,7 @@ def shape_of(roots: Iterable[Node]) -> int:
     parts: list[Hashable] = []
     for root in roots:
         for node in nodes(root):
-            parts.append(type(node))
+            parts.append(type(node).__name__)
             if isinstance(node, Scan):
                 parts += (node.table, *(name for _, name in node.columns))
             elif isinstance(node, Aggregate):
