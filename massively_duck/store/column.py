@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,8 +15,8 @@ from massively_duck.devices.memory import Buffer
 from massively_duck.plan.operators import TableName
 from massively_duck.plan.statistics import ColumnStatistics
 from massively_duck.plan.types import SqlType
-
-ZONE_ROWS = 65_536
+from massively_duck.store.zones import ZONE_ROWS as ZONE_ROWS
+from massively_duck.store.zones import ZoneMap
 
 # Kernels load whole tiles, so `data` and `nulls` have room for a multiple of this many rows, whatever lies there.
 ROW_PADDING = 256
@@ -58,11 +59,45 @@ class Column:
     chars: Buffer | None = None
     ascending: bool = False  # No NULLs, and no row is less than the one before.
     unique: bool = False  # Proven: no NULLs and no value twice.
+    zones: ZoneMap | None = None  # Every column that was encoded from Arrow has one.
+    chars_used: int = 0  # Bytes of `chars` that hold strings.
+    last: int | float | str | None = None  # The last row's value, if `ascending`.
     serial: int = field(default_factory=lambda: next(_serials), init=False)
+
+    @property
+    def zone_map(self) -> ZoneMap:
+        if self.zones is None:
+            raise ValueError("this column was computed on the device and has no zone map")
+        return self.zones
+
+    @property
+    def encoding(self) -> str:
+        if self.chars is not None:
+            return "text"
+        if self.dictionary is not None:
+            return "dictionary"
+        return "float" if self.type.is_float else "wide" if self.dtype.itemsize == 16 else "offsets"
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return tuple(buffer for buffer in (self.data, self.nulls, self.chars) if buffer is not None)
+
+    @property
+    def nbytes(self) -> int:
+        """What its rows take, and a scan reads. Its buffers also have padding, and may have room for appends."""
+        return self.rows * (self.dtype.itemsize + (self.nulls is not None)) + self.chars_used
+
+    @property
+    def streamed(self) -> bool:
+        return any(buffer.streamed for buffer in self.buffers)
 
     @property
     def statistics(self) -> ColumnStatistics:
         nullable = self.nulls is not None
+        if self.type.is_float and self.zones is not None and self.zones.bounds is not None:
+            low, high = self.zones.bounds
+            if math.isfinite(low) and math.isfinite(high):
+                return ColumnStatistics(low, high, nullable=nullable, unique=self.unique)
         if self.type.is_float or self.chars is not None:
             return ColumnStatistics(nullable=nullable, unique=self.unique)
         distinct = min(self.rows, (self.high - self.low) // self.step + 1)

@@ -1,0 +1,42 @@
+"""How a source asks DuckDB for rows, so that they arrive in order and in the form that is quickest to encode."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from massively_duck.plan.types import SqlType
+
+# DuckDB's threads each build a batch from at most one row group, of 122,880 rows, so asking for more gains nothing.
+BATCH_ROWS = 131_072
+
+# Arrow counts an interval's time in 64-bit nanoseconds, and DuckDB's export wraps silently just past this many hours.
+INTERVAL_HOURS_LIMIT = 2_562_047
+
+EXPORT_SETTINGS = (
+    "SET SESSION preserve_insertion_order = true",
+    # Decimals of up to 18 digits in 4 or 8 bytes instead of 16.
+    "SET SESSION arrow_output_version = '1.5'",
+    # Booleans as bytes and UUIDs as 16 bytes instead of text.
+    "SET SESSION arrow_lossless_conversion = true",
+    "SET SESSION produce_arrow_string_view = false",
+    # Room for a batch from every thread, so that none waits for the reader.
+    "SET SESSION streaming_buffer_size = '128MiB'",
+)
+
+_EXPRESSIONS = {
+    "ENUM": "system.main.enum_code({0})",
+    # Clamped, so that the encoder sees an interval that is too long and refuses it.
+    "INTERVAL": (
+        f"CASE WHEN system.main.abs(system.main.hour({{0}})) >= {INTERVAL_HOURS_LIMIT} "
+        f"THEN system.main.to_hours({INTERVAL_HOURS_LIMIT}) ELSE {{0}} END"
+    ),
+}
+
+
+def export_list(columns: Mapping[str, SqlType]) -> str:
+    """The select list that exports these columns under their own names. With none, it only counts rows."""
+    items = []
+    for name, sql_type in columns.items():
+        quoted = '"' + name.replace('"', '""') + '"'
+        items.append(f"{_EXPRESSIONS.get(sql_type.name, '{0}').format(quoted)} AS {quoted}")
+    return ", ".join(items) or "true AS present"

@@ -1,0 +1,147 @@
+"""Reads a source's columns onto a device: DuckDB exports, a pool of threads encodes and uploads."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from massively_duck.devices.host import core_count
+from massively_duck.store.assemble import Job
+from massively_duck.store.column import Column
+from massively_duck.store.encode import ColumnEncoder
+from massively_duck.store.flights import POLL_SECONDS, Flight
+from massively_duck.store.lanes import Lanes
+from massively_duck.store.placement import Placement
+from massively_duck.store.source import Source, Version
+
+# Batches are gathered into slabs of this size, so that each NumPy call outlasts the hand-over of the GIL around it.
+SLAB_ROWS = 1 << 20
+SLAB_BYTES = 64 << 20
+
+# The reader waits while so many bytes of Arrow are queued. With each thread's scratch, this bounds host memory.
+QUEUED_BYTES = 384 << 20
+
+# Encoding is bound by memory bandwidth and the GIL, and each thread holds scratch for a slab.
+MAX_THREADS = 16
+
+# Fewer values than this are encoded in less time than a thread takes to start.
+POOLED_FROM_VALUES = 1 << 16
+
+Progress = Callable[[int, int], None]
+"""Told the rows read so far and the rows expected."""
+
+
+def thread_count() -> int:
+    return min(core_count(), MAX_THREADS)
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    """Columns to read after row `skip`. Each maps to its first `skip` rows, or to None if that is 0."""
+
+    skip: int
+    columns: Mapping[str, Column | None]
+
+
+class Loader:
+    """Carries out one `Read`. Its threads end with the `with` block."""
+
+    def __init__(self, placement: Placement, lanes: Lanes, flight: Flight) -> None:
+        self._placement, self._lanes, self._flight = placement, lanes, flight
+        self._pool: ThreadPoolExecutor | None = None
+        self._queued: deque[tuple[Future[None], int]] = deque()
+        self._queued_bytes = 0
+        self._encoders: dict[str, ColumnEncoder] = {}
+
+    def __enter__(self) -> Loader:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+        # An exception's traceback keeps this alive, and must not keep the pieces too.
+        self._encoders.clear()
+        self._queued.clear()
+
+    def read(self, source: Source, version: Version, read: Read, progress: Progress) -> int:
+        """Encodes the source's rows as pieces, and returns how many rows it has in all."""
+        expected, types, rows = source.estimated_rows(), source.columns, read.skip
+        for name, old in read.columns.items():
+            self._encoders[name] = ColumnEncoder(types[name], self._placement, self._lanes, expected, old)
+        with source.read(version, list(read.columns), read.skip) as reading:
+            self._flight.reading = reading
+            try:
+                for slab in self._slabs(reading):
+                    self._encode(slab, rows)
+                    rows += slab.num_rows
+                    progress(rows, max(rows, expected))
+            finally:
+                self._flight.reading = None
+        self._wait_until_queued(-1)
+        return rows
+
+    @property
+    def bytes_a_row(self) -> float:
+        """Of the rows encoded so far."""
+        return sum(encoder.bytes_a_row for encoder in self._encoders.values())
+
+    def finish(self, name: str) -> Column:
+        return self._encoders.pop(name).finish(self._run)
+
+    def _slabs(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+        gathered: list[pa.RecordBatch] = []
+        rows = nbytes = 0
+        self._flight.check()
+        for batch in batches:
+            self._flight.check()
+            if batch.num_rows:
+                gathered.append(batch)
+                rows += batch.num_rows
+                nbytes += batch.get_total_buffer_size()
+            if rows >= SLAB_ROWS or nbytes >= SLAB_BYTES:
+                yield pa.Table.from_batches(gathered)
+                gathered, rows, nbytes = [], 0, 0
+        if gathered:
+            yield pa.Table.from_batches(gathered)
+
+    def _encode(self, slab: pa.Table, start: int) -> None:
+        if self._pool is None and slab.num_rows * len(self._encoders) >= POOLED_FROM_VALUES:
+            self._pool = ThreadPoolExecutor(thread_count(), "massively-duck-encode")
+            if self._placement.device.is_gpu and slab.num_rows >= SLAB_ROWS:
+                # The kernel that joins the pieces compiles while they are read.
+                self._pool.submit(self._placement.device.warm_up)
+        for name, encoder in self._encoders.items():
+            array = slab.column(name)
+            if self._pool is None:
+                encoder.add(start, array)
+            else:
+                nbytes = array.get_total_buffer_size()
+                self._queued.append((self._pool.submit(encoder.add, start, array), nbytes))
+                self._queued_bytes += nbytes
+        self._wait_until_queued(QUEUED_BYTES)
+
+    def _wait_until_queued(self, most_bytes: int) -> None:
+        while self._queued and (self._queued_bytes > most_bytes or self._queued[0][0].done()):
+            future, nbytes = self._queued.popleft()
+            self._queued_bytes -= nbytes
+            self._await(future)
+
+    def _await(self, future: Future[None]) -> None:
+        while not future.done():
+            self._flight.check()
+            wait([future], POLL_SECONDS)
+        future.result()
+
+    def _run(self, do: Callable[[Job], None], jobs: Sequence[Job]) -> list[None]:
+        self._flight.check()
+        # A GPU does each job in parallel itself.
+        if self._placement.device.is_gpu or len(jobs) <= 2:
+            return [do(job) for job in jobs]
+        self._pool = self._pool or ThreadPoolExecutor(thread_count(), "massively-duck-encode")
+        for future in [self._pool.submit(do, job) for job in jobs]:
+            self._await(future)
+        return []

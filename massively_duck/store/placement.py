@@ -1,0 +1,106 @@
+"""Where the buffers of a load go."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from massively_duck.devices.device import Device
+from massively_duck.devices.memory import Buffer, OutOfDeviceMemory
+from massively_duck.store.column import Column
+from massively_duck.store.lanes import Lanes
+
+
+class Placement:
+    """Puts every buffer on the device, or fails."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    def for_piece(self, nbytes: int) -> Buffer:
+        return self.device.allocate(nbytes)
+
+    def for_column(self, nbytes: int, spare: int = 0) -> Buffer:
+        """At least `nbytes`, and `spare` more for appends if they cost nothing that is needed."""
+        return self.device.allocate(nbytes)
+
+    def adopt(self, buffer: Buffer) -> None:
+        """Notes that a piece's buffer has become a column's."""
+
+
+class SpillingPlacement(Placement):
+    """Puts buffers on the device while `make_room` agrees, and the rest in host memory, from which they stream.
+
+    Pieces and columns are counted apart, since the columns take the pieces' place.
+    """
+
+    def __init__(
+        self, device: Device, make_room: Callable[[int, bool], bool], may_stream: Callable[[int], bool]
+    ) -> None:
+        super().__init__(device)
+        self._make_room = make_room
+        self._may_stream = may_stream
+        self._taken = dict.fromkeys([(role, streamed) for role in ("piece", "column") for streamed in (False, True)], 0)
+        self._lock = threading.Lock()
+
+    @property
+    def piece_bytes(self) -> int:
+        return self._taken["piece", False] + self._taken["piece", True]
+
+    def for_piece(self, nbytes: int) -> Buffer:
+        return self._on_device("piece", nbytes, True) or self._on_host("piece", nbytes)
+
+    def for_column(self, nbytes: int, spare: int = 0) -> Buffer:
+        budget = self.device.budget
+        roomy = spare > 0 and budget.used + nbytes + spare <= budget.limit // 2
+        return (
+            (self._on_device("column", nbytes + spare, False) if roomy else None)
+            or self._on_device("column", nbytes, True)
+            or self._on_host("column", nbytes)
+        )
+
+    def adopt(self, buffer: Buffer) -> None:
+        with self._lock:
+            self._taken["column", buffer.streamed] += buffer.nbytes
+
+    def _on_device(self, role: str, nbytes: int, evict: bool) -> Buffer | None:
+        with self._lock:
+            if not self._make_room(self._taken[role, False] + nbytes, evict):
+                return None
+            self._taken[role, False] += nbytes
+        with suppress(OutOfDeviceMemory):
+            return self.device.allocate(nbytes)
+        with self._lock:
+            self._taken[role, False] -= nbytes
+        return None
+
+    def _on_host(self, role: str, nbytes: int) -> Buffer:
+        with self._lock:
+            self._taken[role, True] += nbytes
+            if not self._may_stream(self._taken[role, True]):
+                raise OutOfDeviceMemory(
+                    f"The columns fit neither in the {self.device.budget.limit:,} bytes of memory_limit nor in the "
+                    "host memory from which they could stream."
+                )
+        return self.device.allocate(nbytes, streamed=True)
+
+
+def moved_to_device(column: Column, device: Device, lanes: Lanes) -> Column:
+    """The column with none of its buffers streamed. Raises `OutOfDeviceMemory` if there is no room."""
+
+    def moved(buffer: Buffer) -> Buffer:
+        if not buffer.streamed:
+            return buffer
+        target = device.allocate(buffer.nbytes)
+        with lanes.borrow() as lane:
+            lane.stream.copy(target.slice(0, buffer.nbytes), buffer)
+        return target
+
+    return replace(
+        column,
+        data=moved(column.data),
+        nulls=column.nulls and moved(column.nulls),
+        chars=column.chars and moved(column.chars),
+    )
