@@ -29,7 +29,7 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name == "test_nvrtc.py")
 
 
-@pytest.fixture(params=["cpu", "emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(scope="session", params=["cpu", "emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
 

@@ -51,9 +51,9 @@ def difference(expected: Answer, actual: Answer, sql: str) -> str | None:
     with duckdb.connect() as judge:
         judge.register("expected", expected.table.rename_columns(list(columns)))
         judge.register("actual", actual.table.rename_columns(list(columns)))
-        if expected.table.num_rows < _CHECKSUM_ROWS or not _same_checksum(judge, columns):
-            if mismatch := _first_mismatch(judge, columns, f"order by {_canonical_order(columns)}"):
-                return f"rows: {mismatch}"
+        identical = expected.table.num_rows >= _CHECKSUM_ROWS and _same_checksum(judge, columns)
+        if not identical and (mismatch := _first_mismatch(judge, columns, f"order by {_canonical_order(columns)}")):
+            return f"rows: {mismatch}"
         keys = {f"c{position}": columns[f"c{position}"] for position in _sort_keys(judge, sql, expected.names)}
         if keys and (mismatch := _first_mismatch(judge, keys, "")):
             return f"order: {mismatch}"

@@ -1,0 +1,53 @@
+"""Says what this machine has, and tries a real kernel on it."""
+
+import platform
+from contextlib import closing
+
+import duckdb
+import numpy
+import pyarrow
+from rich.text import Text
+
+import massively_duck
+from massively_duck.cli.terminal import long_step, open_console, print_table
+from massively_duck.devices.choose import Finding, survey
+from massively_duck.devices.memory import DeviceError
+
+_TRIAL_TABLE = "create table trial as select i % 3 as k, i as v from range(100000) r(i)"
+_TRIAL_QUERY = "select k, sum(v) from trial group by k order by k"
+
+
+def run() -> bool:
+    """Whether a kernel ran, on any device, and gave DuckDB's answer."""
+    libraries = ", ".join(f"{module.__name__} {module.__version__}" for module in (duckdb, pyarrow, numpy))
+    with long_step("Looking for devices and trying a kernel"):
+        findings = [Finding("Python", True, f"{platform.python_version()} with {libraries}", ""), *survey()]
+        trial = _try_kernel()
+    findings.append(trial)
+
+    console = open_console()
+    marks = {True: Text("ok", style="green"), False: Text("missing", style="yellow")}
+    rows = ((finding.what, marks[finding.found], finding.detail) for finding in findings)
+    print_table(console, [("Check", False), ("Result", False), ("Detail", False)], rows)
+    remedies = {finding.remedy: finding.what for finding in reversed(findings) if not finding.found}
+    if remedies:
+        console.print()
+    for finding in findings:
+        if remedies.get(finding.remedy) == finding.what:
+            console.print(f"{finding.what}: {finding.remedy}")
+    return trial.found
+
+
+def _try_kernel() -> Finding:
+    what = "Trial kernel"
+    try:
+        with closing(massively_duck.connect(route="kernel", strict=True)) as connection:
+            connection.execute(_TRIAL_TABLE)
+            answer = connection.sql(_TRIAL_QUERY).fetchall()
+            description = connection._router.device.description
+            connection.configure(route="duckdb")
+            if answer != connection.sql(_TRIAL_QUERY).fetchall():
+                return Finding(what, False, f"wrong answer on {description}", "Use device='none', and report this.")
+    except (duckdb.Error, DeviceError) as error:
+        return Finding(what, False, "did not run; zone maps and DuckDB answer every query", str(error))
+    return Finding(what, True, f"ran on {description}", "")

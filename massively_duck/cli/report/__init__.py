@@ -1,0 +1,1 @@
+"""One offline HTML page from a decision log or a benchmark's JSON."""

@@ -1,0 +1,40 @@
+"""What a page is made of. All of it is plain text, which the template escapes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+
+class Chart(NamedTuple):
+    name: str  # its file's stem
+    description: str
+    figure: Figure
+
+
+class Table(NamedTuple):
+    headings: Sequence[tuple[str, str]]  # a title, and "name", "text", "number" or "sql"
+    rows: Sequence[Sequence[str]]
+
+
+class Headline(NamedTuple):
+    value: str
+    label: str
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str
+    chart: Chart | None = None
+    table: Table | None = None
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    lines: Sequence[str]
+    headlines: Sequence[Headline]
+    sections: Sequence[Section]

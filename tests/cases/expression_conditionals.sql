@@ -1,0 +1,5 @@
+-- CASE, COALESCE, NULLIF, LEAST and GREATEST treat NULLs as DuckDB does, on numbers and strings.
+CREATE TABLE t AS SELECT nullif(i % 7, 0)::INTEGER AS a, nullif(i % 5, 1)::INTEGER AS b, ['x', 'y', 'z', NULL][i % 4 + 1] AS s, ['y', 'w', NULL][i % 3 + 1] AS u FROM range(1000) r(i);
+SELECT sum(CASE WHEN a > b THEN a WHEN a = b THEN 100 END), sum(CASE a WHEN 1 THEN b WHEN 2 THEN -b ELSE 0 END), sum(if(a > 3, b, a)), sum(coalesce(a, b, 50)), sum(ifnull(b, a)), count(nullif(a, b)), sum(least(a, b, 3)), sum(greatest(a, b)), count(greatest(a, b)) FROM t;
+SELECT count(*) FILTER (WHERE a BETWEEN b AND 4), count(*) FILTER (WHERE a IN (b, 6)), count(*) FILTER (WHERE a NOT IN (b, 6)), count(*) FILTER (WHERE a IS NOT DISTINCT FROM b), count(*) FILTER (WHERE (a > b) IS NOT TRUE), count(*) FILTER (WHERE s = u), count(*) FILTER (WHERE s > u), count(*) FILTER (WHERE s IN ('x', 'absent')) FROM t;
+SELECT CASE WHEN a < b THEN 'below' WHEN a > b THEN s ELSE 'level' END AS side, coalesce(s, u, 'none') AS label, count(*) FROM t GROUP BY ALL;
