@@ -59,18 +59,24 @@ class Ledger:
                 price_ms += shortfall.load_ms * (account.markup if account else 1.0)
                 all_seen = False
                 continue
-            on_their_way = account.ordered if account.ordered and self._loading(shortfall.name) else ()
+            on_their_way = self.on_their_way(shortfall)
             for column, ms in shortfall.column_ms.items():
                 if column not in on_their_way:
                     price_ms += ms * account.markup
                     credit_ms += account.credit_ms.get(column, 0.0)
         return price_ms, credit_ms, all_seen
 
-    def buy(self, shortfall: Shortfall) -> bool:
-        """Spends the columns' credit. False if they are all on their way already."""
+    def on_their_way(self, shortfall: Shortfall) -> frozenset[str]:
+        account = self._accounts.get(shortfall.name)
+        if account is None or account.lineage != shortfall.version.lineage or not account.ordered:
+            return frozenset()
+        return account.ordered if self._loading(shortfall.name) else frozenset()
+
+    def buy(self, shortfall: Shortfall) -> None:
+        """Spends the columns' credit."""
         with self._lock:
             account = self._open(shortfall.name, shortfall.version.lineage)
-            on_their_way = account.ordered if self._loading(shortfall.name) else frozenset()
+            on_their_way = self.on_their_way(shortfall)
             columns = shortfall.column_ms.keys() - on_their_way
             if columns & account.bought:
                 account.markup = account.markup * 2 if account.unpaid_ms > 0 else 1.0
@@ -79,7 +85,6 @@ class Ledger:
             account.unpaid_ms = max(account.unpaid_ms, 0.0) + sum(shortfall.column_ms[name] for name in columns)
             for column in columns:
                 account.credit_ms.pop(column, None)
-            return bool(columns)
 
     def repay(self, name: TableName, saving_ms: float) -> None:
         account = self._accounts.get(name)

@@ -82,7 +82,9 @@ def choose(
         price_ms, credit_ms, all_seen = ledger.balance(quote.shortfalls)
         owed_ms = price_ms * factor + compile_price_ms - credit_ms
         if not price_ms or all(s.pinned for s in quote.shortfalls) or (all_seen and owed_ms <= 0):
-            return Choice(DUCKDB, "loading", best, upfront_ms, 0)
+            if all(shortfall.background for shortfall in quote.shortfalls):
+                return Choice(DUCKDB, "loading", best, upfront_ms, 0)
+            return Choice(best, "load_due", best, upfront_ms, 0, waits=True)
         return Choice(DUCKDB, "not_resident", best, upfront_ms, max(math.ceil(owed_ms / saving_ms), 1))
 
     if compile_ms and not may_wait:
@@ -124,6 +126,7 @@ WORDING: dict[str, str | Callable[[Decision], str]] = {
     "proof_too_costly": "Proving the columns unchanged would cost more than it saves; write through this library.",
     "not_resident": lambda d: f"The columns are not resident; {_queries(d)} would justify loading them, or call pin().",
     "loading": "The columns are being loaded in the background.",
+    "load_due": "Loading has become worth it, and this source cannot be read in the background.",
     "not_compiled": lambda d: f"The kernels are not compiled; {_queries(d)} would justify compiling them.",
     "compiling": "The kernels are being compiled in the background.",
     "first_run": "Setting up a new statement's kernels would cost more than this one run saves.",

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 
+import duckdb
+
 from massively_duck.devices.memory import DeviceError, DeviceLost
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.store.source import SourceChanged
@@ -12,6 +14,9 @@ logger = logging.getLogger("massively_duck")
 
 FORKED = NotAccelerated("forked", "This process is a fork of the one that connected; connect again to accelerate.")
 CLOSED = NotAccelerated("closed", "The connection has been closed.")
+
+# These say nothing about the statement's next run.
+TRANSIENT = frozenset({"compiling", "not_resident", "source_changed", "transaction", "write_in_flight", "interrupted"})
 
 # Users can do something about these, so each is logged as a warning, once.
 _WARNINGS = frozenset({"no_device", "compile_failed", "device_lost", "device_error", "internal_error"})
@@ -45,6 +50,8 @@ def _translate(error: BaseException) -> NotAccelerated:
             return NotAccelerated(error.reason, str(error))
         case SourceChanged():
             return NotAccelerated("source_changed", "A table changed while it was being loaded.")
+        case duckdb.InterruptException():
+            return NotAccelerated("interrupted", "Work in the background was stopped.")
         case MemoryError():
             return NotAccelerated("out_of_memory", "The host ran out of memory; lower memory_limit or unpin tables.")
         case RecursionError():

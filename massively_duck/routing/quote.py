@@ -19,7 +19,7 @@ from massively_duck.routing.corrections import Shape
 from massively_duck.routing.decision import DUCKDB, KERNEL, ZONEMAP
 from massively_duck.routing.rates import Rates
 from massively_duck.routing.work import Holdings, Work, count_reading, count_work
-from massively_duck.store.column import ZONE_ROWS
+from massively_duck.store.column import ZONE_ROWS, ResidentTable
 from massively_duck.store.residency import Residency
 from massively_duck.store.source import Source, Version
 
@@ -63,6 +63,7 @@ class Shortfall:
     column_ms: Mapping[str, float]
     pinned: bool
     appended: bool  # Only new rows are missing.
+    background: bool  # It can be read after the query that asked for it has ended.
 
     @property
     def load_ms(self) -> float:
@@ -154,7 +155,8 @@ def _take_stock(
         pinned = pins is not None and columns <= pins
         quote.pinned &= pinned
         if held is not None:
-            tables[name] = held
+            lined_up = {column: kept for column, kept in held.columns.items() if kept.rows == held.rows}
+            tables[name] = ResidentTable(name, held.rows, lined_up)
         row_counts[name] = held.rows if held is not None and complete else source.estimated_rows()
         if complete:
             continue
@@ -163,7 +165,7 @@ def _take_stock(
         share_ms = _fixed_load_ms(source, missing.rows, quote) / len(column_ms)
         column_ms = {column: ms + share_ms for column, ms in column_ms.items()}
         appended = held is not None and missing.rows < row_counts[name]
-        quote.shortfalls.append(Shortfall(name, version, column_ms, pinned, appended))
+        quote.shortfalls.append(Shortfall(name, version, column_ms, pinned, appended, source.background))
         if missing.streamed:
             streamed.add(name)
     return Holdings(sources, tables, row_counts), frozenset(streamed)

@@ -23,7 +23,7 @@ from massively_duck.routing.admission import PLANNING_SHARE, PlanningAllowance
 from massively_duck.routing.choice import WORDING, Choice, choose, corrected
 from massively_duck.routing.corrections import RETRY_AFTER, Corrections
 from massively_duck.routing.decision import DUCKDB, KERNEL, ZONEMAP, Decision
-from massively_duck.routing.faults import CLOSED, FORKED, Faults
+from massively_duck.routing.faults import CLOSED, FORKED, TRANSIENT, Faults
 from massively_duck.routing.history import History
 from massively_duck.routing.quote import Prepared, Quote, make_quote
 from massively_duck.routing.supply import Supply
@@ -121,7 +121,7 @@ class Router:
         except Exception as error:
             attempted = decision.route != DUCKDB or decision.reason == "loading"
             refusal = self._fall_back(decision, error)
-        if attempted and refusal.reason not in ("compiling", "not_resident", "source_changed"):
+        if attempted and refusal.reason not in TRANSIENT:
             prepared.shape.fault = refusal
             prepared.shape.fault_wait_ms = RETRY_AFTER * (perf_counter() - started) * 1e3
         if prepared.quote is not None:
@@ -204,7 +204,7 @@ class Router:
         sources: Mapping[TableName, Source],
         session: Session,
     ) -> list[pa.Table]:
-        tables = self._current_tables(decision, prepared, choice, sources, session)
+        tables = self._current_tables(decision, prepared, quote, choice, sources, session)
         started, results = perf_counter(), []
         mixed = choice.reason != "requested"
         for part, by_zones in zip(prepared.parts, quote.by_zones, strict=True):
@@ -236,6 +236,7 @@ class Router:
         self,
         decision: Decision,
         prepared: Prepared,
+        quote: Quote,
         choice: Choice,
         sources: Mapping[TableName, Source],
         session: Session,
@@ -251,10 +252,13 @@ class Router:
                 tables[name] = table
         if absent:
             # Under `auto` only a load that was priced may be waited for, not one that the proof has just revealed.
-            priced = {s.version for s in prepared.quote.shortfalls} if prepared.quote and choice.waits else set()
+            priced = {shortfall.version for shortfall in quote.shortfalls if choice.waits}
             if choice.reason != "requested" and any(version not in priced for _, version, _ in absent):
                 prepared.quote = None
                 raise NotAccelerated("not_resident", f"{absent[0][0].label} has changed since it was loaded.")
+            if choice.reason == "load_due":
+                for shortfall in quote.shortfalls:
+                    self._supply.ledger.buy(shortfall)
             started = perf_counter()
             tables.update(self._supply.load_now(absent, session, for_kernels=choice.route == KERNEL))
             decision.load_ms = (perf_counter() - started) * 1e3

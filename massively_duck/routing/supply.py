@@ -20,12 +20,12 @@ from massively_duck.routing.background import Background, DetachedSession
 from massively_duck.routing.choice import Choice
 from massively_duck.routing.corrections import LOADING, RETRY_AFTER, Corrections
 from massively_duck.routing.decision import KERNEL
-from massively_duck.routing.faults import Faults
+from massively_duck.routing.faults import TRANSIENT, Faults
 from massively_duck.routing.quote import Prepared, Quote, Shortfall
 from massively_duck.routing.rates import GPU_START_MS, Rates
 from massively_duck.store.column import ResidentTable
 from massively_duck.store.residency import Residency
-from massively_duck.store.source import Source, SourceChanged, Version
+from massively_duck.store.source import Source, Version
 
 BACKGROUND_THREADS = 4
 PARALLEL_LOADS = 4
@@ -88,9 +88,9 @@ class Supply:
         elif choice.reason == "loading":
             self._start_device()
             for shortfall in quote.shortfalls:
-                self._load_later(prepared, shortfall, sources[shortfall.name], session, choice.best == KERNEL)
+                self._load_later(prepared, shortfall, sources, session, choice.best == KERNEL)
         elif choice.reason == "compiling":
-            self._compile_if_held(prepared, session)
+            self._compile_if_held(prepared, sources, session)
 
     def load_now(
         self, wanted: Sequence[Wanted], session: Session, *, for_kernels: bool
@@ -132,16 +132,23 @@ class Supply:
         self._background.close()
 
     def _load_later(
-        self, prepared: Prepared, shortfall: Shortfall, source: Source, session: Session, for_kernels: bool
+        self,
+        prepared: Prepared,
+        shortfall: Shortfall,
+        sources: Mapping[TableName, Source],
+        session: Session,
+        for_kernels: bool,
     ) -> None:
-        if not self.ledger.buy(shortfall):
+        if shortfall.column_ms.keys() <= self.ledger.on_their_way(shortfall):
             return
+        source = sources[shortfall.name]
         columns = prepared.columns[source.name]
         if shortfall.pinned:
             columns |= (self._residency.pinned(source.name) or frozenset()) & source.columns.keys()
         version = source.prove(columns)
         if version.lineage != shortfall.version.lineage and not shortfall.pinned:
             return  # Somebody else has rewritten the table, so its credit was for other rows.
+        self.ledger.buy(shortfall)
         detached = DetachedSession(session, self._background)
         alone, started = not self.busy, time.perf_counter()
 
@@ -150,18 +157,19 @@ class Supply:
                 ratio = (time.perf_counter() - started) * 1e3 / shortfall.load_ms
                 self._corrections.observe(self._corrections.shape(hash((source.name, columns))), LOADING, ratio)
             if for_kernels and not prepared.shape.compiled:
-                self._compile_if_held(prepared, detached)
+                self._compile_if_held(prepared, sources, detached)
 
         self._residency.load_later(source, version, columns, loaded, partial(self._failed, prepared, started))
         self._ordered |= {source.name}
 
-    def _compile_if_held(self, prepared: Prepared, session: Session) -> None:
+    def _compile_if_held(self, prepared: Prepared, sources: Mapping[TableName, Source], session: Session) -> None:
         tables = {}
         for name, columns in prepared.columns.items():
-            held = self._residency.peek(name)
-            if held is None or not columns <= held.columns.keys():
+            # The result is discarded, so the version needs no proof.
+            table = self._residency.find(name, sources[name].last_version(), columns)
+            if table is None:
                 return
-            tables[name] = ResidentTable(name, held.rows, {column: held.columns[column] for column in columns})
+            tables[name] = table
         self.compile_later(prepared, tables, session)
 
     def _rehearse(self, prepared: Prepared, tables: Mapping[TableName, ResidentTable], session: Session) -> None:
@@ -177,9 +185,10 @@ class Supply:
 
     def _failed(self, prepared: Prepared, started: float, error: BaseException) -> None:
         """The statement's next decisions say why, until it has earned another try."""
-        if not isinstance(error, SourceChanged | duckdb.InterruptException):
+        refusal = self._faults.refusal(error)
+        if refusal.reason not in TRANSIENT:
             prepared.shape.fault_wait_ms = RETRY_AFTER * (time.perf_counter() - started) * 1e3
-            prepared.shape.fault = self._faults.refusal(error)
+            prepared.shape.fault = refusal
 
     def _start_device(self) -> None:
         if not self._device_started:
