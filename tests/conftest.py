@@ -1,6 +1,9 @@
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -38,3 +41,21 @@ def device(request):
 def bench_data(tmp_path_factory):
     """The folder in which benchmark data is generated, once."""
     return tmp_path_factory.mktemp("bench-data")
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the command line in a process of its own, as a user does."""
+
+    def run(*arguments, stdin="", env=None):
+        return subprocess.run(
+            [sys.executable, "-m", "massively_duck", *map(str, arguments)],
+            input=stdin,
+            env={**os.environ, **(env or {})},
+            cwd=Path(__file__).parents[1],
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+
+    return run
