@@ -157,7 +157,8 @@ def test_step_is_not_taken_from_a_sample(residency):
 def test_zone_map_is_exact_across_pieces_and_appends(residency, monkeypatch):
     monkeypatch.setattr(loader, "SLAB_ROWS", 50_000)
     rows = (
-        "select (hash(i) >> 1)::bigint * (1 - i % 5 // 4 * 2) n, case when i not between 60000 and 140000 then i end gap, "
+        "select (hash(i) >> 1)::bigint * (1 - i % 5 // 4 * 2) n, "
+        "case when i not between 60000 and 140000 then i end gap, "
         "hash(i)::hugeint * (i - 90000) wide, case when i = 70000 then 'nan' else i / 4 end::double f, "
         "'k' || (99 - i // 9000) word from range({}, {}) r(i)"
     )

@@ -140,7 +140,7 @@ class Loader:
         self._flight.check()
         # A GPU does each job in parallel itself.
         if self._placement.device.is_gpu or len(jobs) <= 2:
-            return [do(job) for job in jobs]
+            return list(map(do, jobs))
         self._pool = self._pool or ThreadPoolExecutor(thread_count(), "massively-duck-encode")
         for future in [self._pool.submit(do, job) for job in jobs]:
             self._await(future)

@@ -118,14 +118,14 @@ def summarise(
     if filled.any():
         values = values if valid is None else values[valid]
         starts = (np.cumsum(present) - present)[filled]
-        lows, highs = _extremes(values, starts)
+        lows, highs = extremes(values, starts)
         low[filled], high[filled] = lows, highs
         if sums is not None:
             sums[filled] = exact_sums(values, starts, max(-least(lows), greatest(highs)))
     return ZoneMap(first, counts, present, low, high, sums)
 
 
-def _extremes(values: NDArray[Any], starts: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def extremes(values: NDArray[Any], starts: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     if values.dtype != INT128:
         return _lesser(values.dtype).reduceat(values, starts), np.maximum.reduceat(values, starts)
 

@@ -1,0 +1,215 @@
+"""Answers aggregates without keys from zone maps, reading only the zones that straddle the filter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from massively_duck.devices.device import Device
+from massively_duck.devices.host import HostMemory
+from massively_duck.execute.outcome import Outcome
+from massively_duck.execute.zone_plan import Reduction, beyond_zones, zone_plan
+from massively_duck.execute.zone_rows import ZoneRows
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.operators import Node, TableName
+from massively_duck.plan.physical import pack, physical_dtype, to_arrow
+from massively_duck.plan.types import HUGEINT
+from massively_duck.store.column import ZONE_ROWS, Column, ResidentTable
+from massively_duck.store.conditions import Condition, Opaque
+from massively_duck.store.encode import encode
+from massively_duck.store.lanes import Lane
+from massively_duck.store.pruning import judge
+from massively_duck.store.ranges import Combined, Selection, selection, unconvertible
+from massively_duck.store.zones import Number, greatest, least
+
+_NULL = np.ones(1, "u1")
+
+
+def zone_obstacle(root: Node) -> NotAccelerated | None:
+    """Why zone maps could not answer this fragment, whatever the data."""
+    try:
+        zone_plan(root)
+    except NotAccelerated as obstacle:
+        return obstacle.with_traceback(None)
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class _Coverage:
+    """How a filter falls on a table's zones. `inside` is None if it takes them all."""
+
+    inside: NDArray[np.bool_] | None
+    rows_inside: int
+    straddling: tuple[tuple[int, tuple[Selection, ...]], ...]  # Each with the tests that its rows must still pass.
+    rows_straddling: int
+
+
+class _Totals:
+    """One reduction's state. Zone maps start it, and the rows of straddling zones are merged in."""
+
+    __slots__ = ("bounds", "column", "count", "name", "reduction", "sum")
+
+    def __init__(self, reduction: Reduction, table: ResidentTable, coverage: _Coverage) -> None:
+        self.reduction = reduction
+        self.name = None if reduction.operand is None else reduction.operand.column
+        self.column = None if self.name is None else table.columns[self.name]
+        self.count = coverage.rows_inside
+        self.sum: Number = 0
+        self.bounds: list[Number] = []
+        if self.column is None:
+            return
+        zones, inside = self.column.zone_map, coverage.inside
+        if self.column.nulls is not None:
+            self.count = zones.valid_rows if inside is None else int(zones.valid[inside].sum())
+        if reduction.function in ("sum", "avg"):
+            self.sum = zones.total if inside is None else zones.sum_of(inside)
+        elif reduction.function != "count":
+            self.bounds += (zones.bounds if inside is None else zones.bounds_of(inside)) or ()
+
+    def merge(self, rows: ZoneRows) -> None:
+        self.count += rows.count(self.name)
+        if self.name is None or self.reduction.function == "count":
+            return
+        if self.reduction.function in ("sum", "avg"):
+            self.sum += rows.sum(self.name)
+        else:
+            self.bounds += rows.bounds(self.name) or ()
+
+    def finish(self) -> pa.Array:
+        reduction, column = self.reduction, self.column
+        function, operand = reduction.function, reduction.operand
+        value: Number = self.count
+        if function != "count" and column is not None and operand is not None:
+            if self.count == 0 and column.dictionary is not None:
+                return pa.nulls(1, pa.string())
+            if self.count == 0:
+                return to_arrow(np.zeros(1, physical_dtype(reduction.type)), _NULL, reduction.type)
+            if function in ("min", "max"):
+                value = self._extreme(column)
+                if column.dictionary is not None:
+                    return column.dictionary.slice(value, 1)
+                value = operand.convert(value)
+            else:
+                value = self._sum_or_average(column)
+        return to_arrow(pack([value], physical_dtype(reduction.type)), None, reduction.type)
+
+    def _extreme(self, column: Column) -> Number:
+        if column.type.is_float:
+            return (least if self.reduction.function == "min" else greatest)(np.array(self.bounds))
+        return (min if self.reduction.function == "min" else max)(self.bounds)
+
+    def _sum_or_average(self, column: Column) -> Number:
+        reduction, total = self.reduction, self.sum
+        if column.type.is_float:
+            return total if reduction.function == "sum" else total / self.count
+        factor: int = 10 ** (reduction.scale - column.type.scale)
+        # DuckDB raises if any partial sum overflows, and they depend on the order in which it adds.
+        most = (reduction.type if reduction.function == "sum" else HUGEINT).limits[1]
+        reach = abs(total) if column.low >= 0 or column.high <= 0 else self.count * max(-column.low, column.high)
+        if reach * factor > most:
+            raise NotAccelerated("check_failed", f"The {reduction.function} of {self.name} may overflow.")
+        unit: int = 10**column.type.scale
+        return total * factor if reduction.function == "sum" else total / (self.count * unit)
+
+
+class ZoneProgram:
+    """One fragment's plan. It remembers which zones its filters take, and adds them up anew on every run."""
+
+    def __init__(self, root: Node) -> None:
+        self._plan = zone_plan(root)
+        self._names = [f"c{place}" for place in range(len(self._plan.output))]
+        self._known: tuple[list[int], list[_Coverage]] | None = None
+
+    def rows_to_read(self, tables: Mapping[TableName, ResidentTable]) -> int:
+        """Raises `NotAccelerated` if zone maps cannot answer for this data."""
+        return sum(coverage.rows_straddling for coverage in self._coverages(tables[self._plan.table]))
+
+    def run(
+        self,
+        tables: Mapping[TableName, ResidentTable],
+        device: Device,
+        check_interrupt: Callable[[], None] = lambda: None,
+    ) -> Outcome:
+        plan = self._plan
+        table, lane = tables[plan.table], Lane(device)
+        coverages = self._coverages(table)
+        totals = [_Totals(reduction, table, coverages[reduction.filter]) for reduction in plan.reductions]
+        rows_read = bytes_read = 0
+        for place, coverage in enumerate(coverages):
+            for zone, tests in coverage.straddling:
+                check_interrupt()
+                rows = ZoneRows(table, zone, tests, lane)
+                for total in totals:
+                    if total.reduction.filter == place:
+                        total.merge(rows)
+                rows_read += rows.rows_read
+                bytes_read += rows.bytes_read
+
+        values = [total.finish() for total in totals]
+        result = pa.Table.from_arrays([values[place] for place in plan.output], self._names)
+        if plan.having is not None and not self._passes(plan.having, values):
+            result = result.slice(0, 0)
+        return Outcome(result, rows_read, bytes_read)
+
+    def _passes(self, having: Condition, values: list[pa.Array]) -> bool:
+        """Judges the result as a table of one row, whose zone map tells all."""
+        host = HostMemory(None)
+        columns = {
+            str(place): encode(value, reduction.type, host, host.stream())
+            for place, (value, reduction) in enumerate(zip(values, self._plan.reductions, strict=True))
+        }
+        return _cover(having, ResidentTable(self._plan.table, 1, columns)).rows_inside == 1
+
+    def _coverages(self, table: ResidentTable) -> list[_Coverage]:
+        key = [table.rows, *[table.columns[name].serial for name in self._plan.columns]]
+        known = self._known
+        if known is None or known[0] != key:
+            for reduction in self._plan.reductions:
+                _check_operand(reduction, table)
+            known = self._known = (key, [_cover(condition, table) for condition in self._plan.filters])
+        return known[1]
+
+
+def _check_operand(reduction: Reduction, table: ResidentTable) -> None:
+    if reduction.operand is None:
+        return
+    name = reduction.operand.column
+    column = table.columns[name]
+    if column.chars is not None and reduction.function != "count":
+        raise beyond_zones(f"{reduction.function} of {name}, whose strings are too many for a dictionary")
+    if (obstacle := unconvertible(reduction.operand, column)) is not None:
+        raise beyond_zones(obstacle.what)
+
+
+def _cover(condition: Condition, table: ResidentTable) -> _Coverage:
+    whole = selection(condition, table.columns)
+    _refuse_opaque(whole)
+    tests = whole.parts if isinstance(whole, Combined) and whole.every else (whole,)
+    if not tests:
+        return _Coverage(None, table.rows, (), 0)
+    verdicts = [judge(test, table) for test in tests]
+    settled = np.array([verdict.all for verdict in verdicts])
+    inside = np.asarray(settled.all(axis=0))
+    straddling = np.logical_and.reduce([verdict.some for verdict in verdicts]) & ~inside
+    zones = np.flatnonzero(straddling)
+
+    patterns = list(map(tuple, settled[:, zones].T.tolist()))
+    open_tests = {done: tuple(test for test, ok in zip(tests, done, strict=True) if not ok) for done in set(patterns)}
+
+    def rows(chosen: NDArray[np.bool_]) -> int:
+        lacking = -table.rows % ZONE_ROWS if len(chosen) and chosen[-1] else 0
+        return int(np.count_nonzero(chosen)) * ZONE_ROWS - lacking
+
+    to_read = tuple(zip(zones.tolist(), [open_tests[done] for done in patterns], strict=True))
+    return _Coverage(None if inside.all() else inside, rows(inside), to_read, rows(straddling))
+
+
+def _refuse_opaque(test: Selection) -> None:
+    if isinstance(test, Opaque):
+        raise beyond_zones(test.what)
+    for part in test.parts if isinstance(test, Combined) else ():
+        _refuse_opaque(part)
