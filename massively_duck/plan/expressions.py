@@ -60,6 +60,9 @@ TRUE = Const(1, BOOLEAN)
 FALSE = Const(0, BOOLEAN)
 UNKNOWN = Const(None, BOOLEAN)
 
+# The name of a call that stands for a value which no plan can express. Its one argument says why.
+INEXPRESSIBLE = "inexpressible"
+
 
 @dataclass(frozen=True, slots=True)
 class AggregateCall:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from massively_duck.plan.expressions import Expr, Ref, substitute
@@ -44,9 +44,9 @@ class Numbering:
             return node
         return Shared(self.copy(node)[0], self.next_id(), node.output)
 
-    def copy(self, root: Node) -> tuple[Node, dict[Ref, Ref]]:
+    def copy(self, root: Node, chosen: Mapping[Ref, Ref] | None = None) -> tuple[Node, dict[Ref, Ref]]:
         """The same subplan with new columns, and the new column for each old one. Shared inputs stay shared."""
-        renamed: dict[Ref, Ref] = {}
+        renamed = dict(chosen or {})
 
         def visit(node: Node) -> Node:
             for ref in node.output:
@@ -61,3 +61,7 @@ class Numbering:
             return map_expressions(node, lambda expr: substitute(expr, renamed))
 
         return visit(root), renamed
+
+    def inline(self, use: Shared) -> Node:
+        """A private copy of a shared subplan, with the use's columns."""
+        return self.copy(use.input, dict(zip(use.input.output, use.columns, strict=True)))[0]

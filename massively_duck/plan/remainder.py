@@ -111,3 +111,7 @@ class SetOperation(Node):
     @property
     def output(self) -> tuple[Ref, ...]:
         return self.columns
+
+
+# What a SELECT without FROM reads.
+ONE_ROW = Values((), ((),))

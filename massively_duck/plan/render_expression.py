@@ -6,7 +6,6 @@ import datetime
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 
-from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import AggregateCall, Call, Const, Expr, Ref, SortKey
 from massively_duck.plan.literals import EPOCH_ORDINAL, split_interval
 from massively_duck.plan.types import NULL, TICKS_PER_SECOND, VARCHAR, SqlType
@@ -29,9 +28,6 @@ _FORMS = {
     "try_cast": "TRY_CAST({args} AS {type})",
     "struct_pack": 'CAST(system.main."row"({args}) AS {type})',
 }
-
-# Stands for a value that the plan cannot express. Its one argument says why. Harmless if a pass removes it.
-INEXPRESSIBLE = "inexpressible"
 
 
 def quote_name(text: str) -> str:
@@ -82,9 +78,6 @@ def aggregate_sql(call: AggregateCall, names: Mapping[Ref, str], ignore_nulls: b
 
 
 def _call_sql(call: Call, names: Mapping[Ref, str]) -> str:
-    if call.name == INEXPRESSIBLE:
-        assert isinstance(call.args[0], Const)
-        raise NotAccelerated("unsupported_expression", str(call.args[0].value))
     args = [_argument_sql(arg, names) for arg in call.args]
     if call.name in _INFIX:
         return "(" + f" {_INFIX[call.name]} ".join(args) + ")"

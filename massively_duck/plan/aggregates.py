@@ -1,0 +1,34 @@
+"""The aggregate functions that a plan may hold, by name."""
+
+_BELOW_THE_CUT = """
+    count_star count count_if count_tuples sum avg min max bool_and bool_or bit_and bit_or bit_xor any_value arg_min
+    arg_max var_samp var_pop stddev_samp stddev_pop covar_samp covar_pop corr regr_count regr_avgx regr_avgy regr_sxx
+    regr_syy regr_sxy regr_slope regr_intercept regr_r2 quantile_cont quantile_disc
+"""
+ACCELERATED = frozenset(_BELOW_THE_CUT.split())
+
+_ABOVE_THE_CUT = """
+    first last arbitrary list array_agg string_agg group_concat listagg arg_min_null arg_max_null arg_min_nulls_last
+    arg_max_nulls_last approx_count_distinct approx_quantile approx_top_k entropy favg fsum kahan_sum sumkahan
+    histogram kurtosis kurtosis_pop mad median mode product sem skewness
+"""
+# DuckDB can run these over a fragment's result. Most depend on the order of rows, or are approximate.
+RENDERED_ONLY = frozenset(_ABOVE_THE_CUT.split())
+
+ALIASES = {
+    "argmax": "arg_max",
+    "argmin": "arg_min",
+    "countif": "count_if",
+    "max_by": "arg_max",
+    "mean": "avg",
+    "min_by": "arg_min",
+    "quantile": "quantile_disc",
+    "stddev": "stddev_samp",
+    "variance": "var_samp",
+}
+
+# Over no rows these are 0, and the other accelerated ones are NULL.
+COUNTS = frozenset({"count_star", "count", "count_tuples", "regr_count"})
+
+# Which of several equally good rows they take may depend on the order of rows.
+TAKES_ONE_ROW = frozenset({"any_value", "arg_min", "arg_max"})

@@ -1,0 +1,49 @@
+"""The serialised plan as a whole: what can be told from its text, and parsing it."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from massively_duck.plan.decline import NotAccelerated
+
+Json = dict[str, Any]
+
+MOST_CONSTANTS = 100_000
+
+# Quotes inside a string are escaped, so these match only the document's own structure.
+_WRITE = re.compile(r'"type":"LOGICAL_(INSERT|UPDATE|DELETE|MERGE|CREATE|COPY|DROP|ALTER)')
+_HEAVY = ('"LOGICAL_AGGREGATE_AND_GROUP_BY"', '"LOGICAL_DISTINCT"', '"WINDOW_ROW_NUMBER"', '"WINDOW_RANK"')
+_STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*")|-?NAN')
+
+
+def no_aggregate() -> NotAccelerated:
+    return NotAccelerated("no_aggregate", "The query has no aggregate, DISTINCT or top-n per group to accelerate.")
+
+
+def parse(text: str) -> Json:
+    """The root operator."""
+    if write := _WRITE.search(text):
+        raise NotAccelerated("writes", f"The statement writes ({write[1]}).")
+    if not text.startswith('{"error":true') and not any(operator in text for operator in _HEAVY):
+        raise no_aggregate()
+    if len(text) > MOST_CONSTANTS and text.count('"VALUE_CONSTANT"') >= MOST_CONSTANTS:
+        raise NotAccelerated("too_large", f"The query holds {MOST_CONSTANTS:,} constants or more.")
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError:  # DuckDB writes NaN as a bare NAN.
+        document = json.loads(_STRING_OR_NAN.sub(lambda match: match[1] or "NaN", text))
+    if document["error"]:
+        raise NotAccelerated("no_plan", f"DuckDB gave no plan: {document['error_message']}")
+    if len(document["plans"]) != 1:
+        raise NotAccelerated("no_plan", "The text is not one statement.")
+    root: Json = document["plans"][0]
+    return root
+
+
+def require_unset(entry: Json, fields: tuple[str, ...], construct: str) -> None:
+    """Declines a construct that uses a feature which the import would otherwise ignore."""
+    for field in fields:
+        if entry.get(field):
+            raise NotAccelerated("unsupported_operator", f"{construct} with {field} is not supported.")

@@ -1,0 +1,116 @@
+"""Scalar expressions. A bound expression names its input's columns by position."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from massively_duck.plan.bound.document import Json, require_unset
+from massively_duck.plan.bound.values import collation, import_type, import_value
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.expressions import INEXPRESSIBLE, Call, Const, Expr, Ref, SortKey
+from massively_duck.plan.functions import CLOCKS, FunctionCatalog
+from massively_duck.plan.logic import call, negate
+from massively_duck.plan.types import BOOLEAN, VARCHAR, SqlType
+
+# Every later stage recurses over expressions, a few Python frames a level, under a default limit of 1,000.
+DEEPEST_EXPRESSION = 128
+
+COMPARISONS = {
+    "COMPARE_EQUAL": "=",
+    "COMPARE_NOTEQUAL": "<>",
+    "COMPARE_LESSTHAN": "<",
+    "COMPARE_LESSTHANOREQUALTO": "<=",
+    "COMPARE_GREATERTHAN": ">",
+    "COMPARE_GREATERTHANOREQUALTO": ">=",
+    "COMPARE_DISTINCT_FROM": "is_distinct",
+    "COMPARE_NOT_DISTINCT_FROM": "is_not_distinct",
+}
+_PREDICATES = {
+    **COMPARISONS,
+    "COMPARE_IN": "in",
+    "CONJUNCTION_AND": "and",
+    "CONJUNCTION_OR": "or",
+    "OPERATOR_NOT": "not",
+    "OPERATOR_IS_NULL": "is_null",
+    "OPERATOR_IS_NOT_NULL": "is_not_null",
+}
+_OPERATORS = {"OPERATOR_COALESCE": "coalesce", "OPERATOR_TRY": "try"}
+_NEGATED = {"!~~": "~~", "!~~*": "~~*"}
+
+# These compare strings by their type's collation, which the plan does not spell out as it does for comparisons.
+_COLLATING = frozenset({"least", "greatest", "list_contains", "list_position", "array_contains"})
+
+
+def inexpressible(why: str, sql_type: SqlType) -> Expr:
+    """A value that declines the query unless it turns out to be unused."""
+    return Call(INEXPRESSIBLE, (Const(why, VARCHAR),), sql_type)
+
+
+def reject_collations(arguments: Sequence[Json], function: str) -> None:
+    for argument in arguments:
+        if "return_type" in argument and (name := collation(argument["return_type"])):
+            raise NotAccelerated("unsupported_collation", f"{function}() under the collation {name} is not supported.")
+
+
+class ScalarImport:
+    def __init__(self, functions: FunctionCatalog) -> None:
+        self._functions = functions
+        self.reads_clock = False
+
+    def expression(self, entry: Json, columns: Sequence[Ref], depth: int = 0) -> Expr:
+        kind = entry["type"]
+        if kind == "BOUND_REF":
+            column: Ref = columns[entry["index"]]
+            return column
+        if kind == "VALUE_CONSTANT":
+            return import_value(entry["value"])
+        if depth > DEEPEST_EXPRESSION:
+            raise NotAccelerated("too_large", f"An expression is nested more than {DEEPEST_EXPRESSION} deep.")
+        if kind == "CASE_EXPR":
+            parts = [check[part] for check in entry["case_checks"] for part in ("when_expr", "then_expr")]
+            arms = [self.expression(part, columns, depth + 1) for part in (*parts, entry["else_expr"])]
+            return call("case", arms, import_type(entry["return_type"]))
+        args = [self.expression(child, columns, depth + 1) for child in entry.get("children", ())]
+        if kind in _PREDICATES:
+            return call(_PREDICATES[kind], args)
+        if kind == "OPERATOR_CAST":
+            name = "try_cast" if entry["function_data"]["try_cast"] else "cast"
+            return call(name, args, import_type(entry["return_type"]))
+        if kind == "BOUND_FUNCTION":
+            return self._function(entry, args)
+        if kind in _OPERATORS:
+            return call(_OPERATORS[kind], args, import_type(entry["return_type"]))
+        if kind == "COMPARE_NOT_IN":
+            return negate(call("in", args))
+        if kind == "COMPARE_BETWEEN":
+            lower = ">=" if entry["function_data"]["lower_inclusive"] else ">"
+            upper = "<=" if entry["function_data"]["upper_inclusive"] else "<"
+            return call("and", [call(lower, args[:2]), call(upper, args[::2])])
+        raise NotAccelerated("unsupported_expression", f"The expression {kind} is not supported.")
+
+    def expressions(self, entries: Sequence[Json], columns: Sequence[Ref]) -> tuple[Expr, ...]:
+        return tuple(self.expression(entry, columns) for entry in entries)
+
+    def optional(self, entry: Json | None, columns: Sequence[Ref]) -> Expr | None:
+        return self.expression(entry, columns) if entry else None
+
+    def order(self, entries: Sequence[Json], columns: Sequence[Ref]) -> tuple[SortKey, ...]:
+        return tuple(
+            SortKey(
+                self.expression(entry["expression"], columns),
+                {"ASCENDING": False, "DESCENDING": True}[entry["type"]],
+                {"NULLS LAST": False, "NULLS FIRST": True}[entry["null_order"]],
+            )
+            for entry in entries
+        )
+
+    def _function(self, entry: Json, args: list[Expr]) -> Expr:
+        name = self._functions.canonical(entry["qname"]["path"][-1])
+        if name != "struct_pack":  # Its names are in its type.
+            require_unset(entry, ("named_arguments",), f"The function {name}()")
+        if name in _COLLATING:
+            reject_collations(entry["children"], name)
+        if name in _NEGATED:
+            return negate(call(_NEGATED[name], args, BOOLEAN))
+        self.reads_clock |= name in CLOCKS or (name == "age" and len(args) == 1)
+        return call(name, args, import_type(entry["return_type"]))

@@ -1,0 +1,194 @@
+"""Divides a plan into fragments, which are accelerated, and the remainder, which DuckDB runs over their results."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TypeGuard
+
+from massively_duck.plan.aggregates import ACCELERATED
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.expressions import TRUE, Const, Ref, refs, substitute
+from massively_duck.plan.mode import lower_modes
+from massively_duck.plan.numbering import Numbering
+from massively_duck.plan.operators import (
+    Aggregate,
+    Filter,
+    Join,
+    Node,
+    Project,
+    Scan,
+    Shared,
+    TopK,
+    TopPerGroup,
+    Union,
+)
+from massively_duck.plan.passes.inline_shared import inline_shared
+from massively_duck.plan.passes.prune_columns import prune_columns
+from massively_duck.plan.properties import has_one_row
+from massively_duck.plan.remainder import DistinctOn, FragmentResult, Limit, SetOperation, Sort
+from massively_duck.plan.traverse import Descent, contains, expressions, nodes, rewrite, select
+
+Unsupported = Callable[[Node], NotAccelerated | None]
+
+_BELOW_THE_CUT = (Scan, Filter, Project, Aggregate, Join, Union, Shared, TopK, TopPerGroup)
+_HEAVY = (Aggregate, TopPerGroup)
+_CONSTRUCTS = {
+    "Values": "A VALUES list or a SELECT without FROM",
+    "TableFunction": "A table function",
+    "Sort": "ORDER BY in a subquery",
+    "Limit": "LIMIT in a subquery",
+    "DistinctOn": "DISTINCT ON without a deciding order, or DISTINCT under a collation,",
+    "Window": "A window function",
+    "Unnest": "UNNEST",
+    "SetOperation": "EXCEPT or INTERSECT",
+}
+
+
+class Cut:
+    """`remainder` reads `fragments[i]` as `FragmentResult(index=i)`. `declined` says why each heavy operator stayed."""
+
+    def __init__(self, root: Node, unsupported: Unsupported) -> None:
+        self._unsupported = unsupported
+        self._numbering = Numbering(root)
+        self._uses = _uses(root)
+        self._obstacles: dict[int, tuple[Node, NotAccelerated | None]] = {}
+        self._descend = Descent(self._divide)
+        self.fragments: list[Node] = []
+        self.declined: list[NotAccelerated] = []
+        self.remainder = self._narrow(self._divide(root))
+
+    def _divide(self, node: Node) -> Node:
+        if _reduces(node):
+            lowered = self._without_modes(node)
+            obstacle = self._obstacle(lowered) or self._shared_outside(node)
+            if obstacle is None:
+                self.fragments.append(lowered)
+                return FragmentResult(node.output, len(self.fragments) - 1)
+            if isinstance(node, _HEAVY):
+                self.declined.append(obstacle)
+        elif isinstance(node, DistinctOn):
+            self.declined.append(_above_the_cut(node))
+        divided = self._descend(node)
+        if isinstance(divided, Limit):
+            self._add_top_k(divided)
+        return divided
+
+    def _without_modes(self, root: Node) -> Node:
+        """Only below the cut, since DuckDB's own arg_max breaks ties in no set order."""
+        if not any(map(_has_mode, nodes(root))):
+            return root
+        lowered = rewrite(root, lambda node: lower_modes(node, self._numbering) if _has_mode(node) else node)
+        return select(prune_columns(inline_shared(lowered)), root.output)
+
+    def _obstacle(self, node: Node) -> NotAccelerated | None:
+        """What keeps this subplan above the cut."""
+        if id(node) not in self._obstacles:
+            obstacle = _static_obstacle(node) or next(filter(None, map(self._obstacle, node.inputs)), None)
+            self._obstacles[id(node)] = node, obstacle or self._unsupported(node)
+        return self._obstacles[id(node)][1]
+
+    def _shared_outside(self, root: Node) -> NotAccelerated | None:
+        """Computed twice, a floating-point sum or a choice among ties could differ from itself."""
+        if not self._uses:
+            return None
+        inside = _uses(root)
+        for node in nodes(root):
+            if isinstance(node, Shared) and inside[node.id] < self._uses[node.id] and contains(node, _HEAVY):
+                return NotAccelerated("unsupported_operator", "An aggregate reads a CTE that DuckDB's part reads too.")
+        return None
+
+    def _add_top_k(self, limit: Limit) -> None:
+        node = limit.input
+        while isinstance(node, Project):
+            node = node.input
+        if not isinstance(node, Sort) or not limit.count:
+            return
+        order, node = node.order, node.input
+        while isinstance(node, Project):
+            order = tuple(replace(key, expr=substitute(key.expr, dict(node.columns))) for key in order)
+            node = node.input
+        order = tuple(key for key in order if not isinstance(key.expr, Const))
+        if isinstance(node, FragmentResult) and not has_one_row(self.fragments[node.index]):
+            # Ties are kept, so a prefix of the order is enough.
+            for length in range(len(order), 0, -1):
+                top = TopK(self.fragments[node.index], order[:length], limit.count + limit.offset)
+                if self._obstacle(top) is None:
+                    self.fragments[node.index] = top
+                    return
+
+    def _narrow(self, remainder: Node) -> Node:
+        """Has each fragment return only the columns that the remainder reads."""
+        read = set(remainder.output)
+        for node in nodes(remainder):
+            read |= refs(*expressions(node))
+            if isinstance(node, Shared | Union | SetOperation):
+                read.update(ref for child in node.inputs for ref in child.output)
+
+        def narrow(node: Node) -> Node:
+            if not isinstance(node, FragmentResult):
+                return node
+            columns = tuple(ref for ref in node.columns if ref in read) or node.columns[:1]
+            self.fragments[node.index] = _returning(self.fragments[node.index], columns, self._numbering)
+            return FragmentResult(self.fragments[node.index].output, node.index)
+
+        return rewrite(remainder, narrow)
+
+
+def _returning(root: Node, columns: tuple[Ref, ...], numbering: Numbering) -> Node:
+    if not columns:  # Rows need a column to travel in.
+        return numbering.project(root, [TRUE])
+    if isinstance(root, TopK):
+        sorted_by = refs(*expressions(root))
+        return replace(root, input=select(root.input, [r for r in root.output if r in columns or r in sorted_by]))
+    return select(root, columns)
+
+
+def _uses(root: Node) -> Mapping[int, int]:
+    return Counter(node.id for node in nodes(root) if isinstance(node, Shared))
+
+
+def _has_mode(node: Node) -> TypeGuard[Aggregate]:
+    return isinstance(node, Aggregate) and any(call.name == "mode" for _, call in node.aggregates)
+
+
+def _reduces(node: Node) -> bool:
+    """Whether a fragment may end here: at a heavy operator, or above one at something that makes its result smaller."""
+    match node:
+        case Aggregate() | TopPerGroup():
+            return True
+        case Filter():
+            return contains(node, _HEAVY) and not has_one_row(node.input)
+        case Join(kind="inner" | "semi" | "anti"):
+            return bool(node.keys or node.residual) and contains(node, _HEAVY)
+        case Union():  # Grouping sets over one input.
+            return contains(node, Shared) and all(_reduces(_under_projections(each)) for each in node.branches)
+    return False
+
+
+def _under_projections(node: Node) -> Node:
+    return _under_projections(node.input) if isinstance(node, Project) else node
+
+
+def _above_the_cut(node: Node) -> NotAccelerated:
+    return NotAccelerated("unsupported_operator", f"{_CONSTRUCTS[type(node).__name__]} is left to DuckDB.")
+
+
+def _static_obstacle(node: Node) -> NotAccelerated | None:
+    if not isinstance(node, _BELOW_THE_CUT):
+        return _above_the_cut(node)
+    if isinstance(node, Scan):
+        for ref, name in node.columns:
+            if not ref.type.can_be_resident:
+                return NotAccelerated("unsupported_type", f"Column {name} is {ref.type.sql}, which cannot be resident.")
+    for _, call in node.aggregates if isinstance(node, Aggregate) else ():
+        if call.order or call.name not in ACCELERATED:
+            form = " with ORDER BY" if call.order else ""
+            return NotAccelerated("unsupported_aggregate", f"The aggregate {call.name}(){form} is left to DuckDB.")
+        if not call.type.can_be_resident:
+            return NotAccelerated("unsupported_aggregate", f"{call.name}() giving {call.type.sql} is left to DuckDB.")
+    for ref in node.output if isinstance(node, Project | Aggregate) else ():
+        if not ref.type.can_be_resident:
+            return NotAccelerated("unsupported_type", f"A value of type {ref.type.sql} is left to DuckDB.")
+    return None

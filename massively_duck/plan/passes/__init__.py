@@ -1,0 +1,43 @@
+"""The passes, in order. Each is a pure function from a plan to one with the same rows and at least its columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from massively_duck.plan.operators import Join, Node, Shared
+from massively_duck.plan.passes.drop_sorts import drop_sorts
+from massively_duck.plan.passes.fold_constants import fold_constants
+from massively_duck.plan.passes.inline_shared import inline_shared
+from massively_duck.plan.passes.prune_columns import prune_columns
+from massively_duck.plan.passes.push_filters import push_filters
+from massively_duck.plan.passes.top_per_group import find_top_per_group
+from massively_duck.plan.session import Session
+from massively_duck.plan.statistics import Statistics
+from massively_duck.plan.traverse import contains, select
+
+Pass = Callable[[Node], Node]
+
+# Filters make joins idle, pruning removes them, and what they shared may then be inlined and filtered in turn.
+_SIMPLIFY: tuple[Pass, ...] = (inline_shared, push_filters, prune_columns)
+
+
+def normalise(root: Node, session: Session) -> Node:
+    """The passes that need no statistics. They run on the whole query, before the cut."""
+    root = _run(root, (*_SIMPLIFY, partial(fold_constants, session=session)))
+    again = _SIMPLIFY if contains(root, (Join, Shared)) else ()
+    return _run(root, (*again, drop_sorts, find_top_per_group))
+
+
+def specialise(root: Node, statistics: Statistics) -> Node:
+    """The passes that need statistics. They run on one fragment, whose output stays as it is."""
+    if not contains(root, Join):
+        return root
+    return _run(root, _SIMPLIFY)
+
+
+def _run(root: Node, passes: Sequence[Pass]) -> Node:
+    output = root.output
+    for apply in passes:
+        root = select(apply(root), output)
+    return root

@@ -1,0 +1,148 @@
+"""Moves each predicate as far down as it goes. On the way, joins find their keys and become simpler kinds.
+
+FROM a, b WHERE a.k = b.k AND (a.x = 1 AND b.y = 2 OR a.x = 3)
+->   FROM (FROM a WHERE x = 1 OR x = 3) a JOIN b ON a.k = b.k AND (a.x = 1 AND b.y = 2 OR a.x = 3)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import replace
+
+from massively_duck.plan.expressions import FALSE, TRUE, Call, Expr, Ref, refs, substitute, walk
+from massively_duck.plan.logic import (
+    call,
+    can_raise,
+    conjuncts,
+    join_conditions,
+    negate,
+    rejects_nulls,
+    replace_columns,
+    terms,
+)
+from massively_duck.plan.operators import Aggregate, Filter, Join, JoinKey, JoinKind, Node, Project, TopPerGroup, Union
+from massively_duck.plan.properties import has_one_row, is_empty, matches_at_most_once
+from massively_duck.plan.remainder import Sort, Unnest, Window
+from massively_duck.plan.traverse import Descent, extend, filtered, with_inputs
+
+# Substituting through a chain of projections can double a predicate at each step.
+_LARGEST_SUBSTITUTION = 1000
+
+
+def push_filters(root: Node) -> Node:
+    return _Pushdown().push(root, [])
+
+
+def find_keys(conditions: Sequence[Expr], left: Node, right: Node) -> tuple[tuple[JoinKey, ...], tuple[Expr, ...]]:
+    """The equalities between one side and the other, and the other conditions."""
+    probe, build = set(left.output), set(right.output)
+    keys: dict[tuple[Expr, Expr], bool] = {}
+    residual = []
+    for condition in conditions:
+        if isinstance(condition, Call) and condition.name in ("=", "is_not_distinct"):
+            first, second = condition.args if refs(condition.args[0]) <= probe else condition.args[::-1]
+            if refs(first) and refs(second) and refs(first) <= probe and refs(second) <= build:
+                keys[first, second] = keys.get((first, second), True) and condition.name != "="
+                continue
+        residual.append(condition)
+    return tuple(JoinKey(*sides, nulls_equal) for sides, nulls_equal in keys.items()), tuple(residual)
+
+
+class _Pushdown:
+    def __init__(self) -> None:
+        self._descend = Descent(lambda node: self.push(node, []))
+
+    def push(self, node: Node, predicates: list[Expr]) -> Node:
+        match node:
+            case Filter():
+                return self.push(node.input, conjuncts([*node.predicates, *predicates]))
+            case Join():
+                return self._join(node, predicates)
+            case _ if not predicates:
+                return self._descend(node)
+            case Project():
+                return self._through(node, dict(node.columns), predicates)
+            case Aggregate() if node.keys:
+                return self._through(node, dict(node.keys), predicates)
+            case Sort() | Unnest():
+                return self._through(node, {ref: ref for ref in node.input.output}, predicates)
+            case TopPerGroup():
+                return self._through(node, {ref: ref for ref in node.partition if isinstance(ref, Ref)}, predicates)
+            case Window():
+                common = set.intersection(*(set(window.partition) for _, window in node.calls))
+                return self._through(node, {ref: ref for ref in common if isinstance(ref, Ref)}, predicates)
+            case Union():
+                renamings = (dict(zip(node.columns, branch.output, strict=True)) for branch in node.branches)
+                copies = ([substitute(each, renaming) for each in predicates] for renaming in renamings)
+                return with_inputs(node, list(map(self.push, node.branches, copies)))
+        return filtered(self._descend(node), predicates)
+
+    def _through(self, node: Node, definitions: Mapping[Ref, Expr], predicates: list[Expr]) -> Node:
+        """Predicates on just these columns go below the node, in terms of their definitions."""
+        below, above = [], []
+        for predicate in predicates:
+            if refs(predicate) <= definitions.keys() and _growth(predicate, definitions) <= _LARGEST_SUBSTITUTION:
+                below.append(replace_columns(predicate, definitions))
+            else:
+                above.append(predicate)
+        return filtered(with_inputs(node, [self.push(node.inputs[0], conjuncts(below))]), above)
+
+    def _join(self, node: Join, predicates: list[Expr]) -> Node:
+        if node.mark is not None:
+            for test, value in ((node.mark, TRUE), (negate(node.mark), FALSE)):
+                if test in predicates:
+                    decided = replace(node, kind="semi" if value == TRUE else "anti", mark=None)
+                    rest = conjuncts(replace_columns(each, {node.mark: value}) for each in predicates)
+                    return extend(self._join(decided, rest), [(node.mark, value)])
+        probe, build = set(node.left.output), set(node.right.output)
+        kind = _simplest_kind(node, predicates, build)
+        conditions = conjuncts([*join_conditions(node), *(predicates if kind == "inner" else ())])
+        to_left, above = ([], []) if kind == "inner" else _split(predicates, probe)
+        if kind in ("inner", "semi"):
+            own, conditions = _split(conditions, probe)
+            to_left += own + _implied(conditions, probe)
+        to_right, conditions = _split(conditions, build)
+        left = self.push(node.left, conjuncts(to_left + _implied(above, probe)))
+        right = self.push(node.right, conjuncts(to_right + _implied(conditions, build)))
+        if kind == "anti" and is_empty(right):
+            return filtered(left, above)
+        if node.mark is not None and is_empty(right):
+            return self.push(extend(left, [(node.mark, FALSE)]), above)
+        return filtered(Join(kind, left, right, *find_keys(conditions, left, right), node.mark), above)
+
+
+def _simplest_kind(node: Join, predicates: list[Expr], build: AbstractSet[Ref]) -> JoinKind:
+    kind = node.kind
+    if kind == "single" and matches_at_most_once(node):
+        kind = "left"
+    always_matches = not node.keys and not node.residual and has_one_row(node.right)
+    if kind == "left" and (always_matches or any(rejects_nulls(each, build) for each in predicates)):
+        return "inner"
+    return kind
+
+
+def _split(predicates: Sequence[Expr], columns: AbstractSet[Ref]) -> tuple[list[Expr], list[Expr]]:
+    """The predicates that read only these columns, and the others."""
+    within: list[Expr] = []
+    beyond: list[Expr] = []
+    for predicate in predicates:
+        (within if refs(predicate) <= columns else beyond).append(predicate)
+    return within, beyond
+
+
+def _implied(predicates: Sequence[Expr], columns: AbstractSet[Ref]) -> list[Expr]:
+    """Where every arm of an OR restricts these columns, the OR of those restrictions."""
+    implied = []
+    for predicate in predicates:
+        arms = terms("or", predicate)
+        if len(arms) > 1:
+            own = [[t for t in terms("and", arm) if refs(t) <= columns and not can_raise(t)] for arm in arms]
+            if all(own):
+                implied.append(call("or", [call("and", arm) for arm in own]))
+    return implied
+
+
+def _growth(predicate: Expr, definitions: Mapping[Ref, Expr]) -> int:
+    """How many terms substituting would add."""
+    return sum(len(list(walk(definitions[part]))) - 1 for part in walk(predicate) if isinstance(part, Ref))

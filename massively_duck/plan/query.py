@@ -1,0 +1,100 @@
+"""From DuckDB's bound plan to fragments that can be accelerated, and SQL for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from massively_duck.plan.bound.document import no_aggregate, parse
+from massively_duck.plan.bound.tree import TreeImport, output_collations
+from massively_duck.plan.cut import Cut, Unsupported
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.describe import describe
+from massively_duck.plan.expressions import Ref
+from massively_duck.plan.functions import FunctionCatalog
+from massively_duck.plan.operators import Node, Scan, TableName
+from massively_duck.plan.passes import normalise
+from massively_duck.plan.render import Renderer
+from massively_duck.plan.session import Session
+from massively_duck.plan.traverse import nodes, select
+from massively_duck.plan.types import SqlType
+
+
+@dataclass(frozen=True, slots=True)
+class Fragment:
+    """`columns` is what it reads of each table: nothing, for a bare count(*)."""
+
+    root: Node
+    columns: Mapping[TableName, frozenset[str]]
+
+
+@dataclass(frozen=True, slots=True)
+class QueryPlan:
+    """`declined` says why each heavy operator in the remainder is there. `leftover_tables` are those it scans.
+
+    With `reads_clock`, the time of planning is in the plan as a constant, so it serves one execution.
+    """
+
+    fragments: tuple[Fragment, ...]
+    names: tuple[str, ...]
+    types: tuple[SqlType, ...]
+    leftover_tables: frozenset[TableName]
+    declined: tuple[NotAccelerated, ...]
+    reads_clock: bool
+    remainder: Node
+    output: tuple[Ref, ...]
+    collations: tuple[str, ...]
+
+    def render(self, results: Sequence[str], tables: Mapping[TableName, str] = MappingProxyType({})) -> str:
+        """The whole query's SQL, given a FROM item, without an alias, for each fragment's columns c0 to cN.
+
+        `tables` gives FROM items for the leftover tables that are not to be read by their own names.
+        """
+        return Renderer(results, tables).statement(self.remainder, self.output, self.names, self.collations)
+
+    def describe(self) -> str:
+        """What runs where: DuckDB runs all that is not under an accelerated part."""
+        return describe(self.remainder, [fragment.root for fragment in self.fragments])
+
+
+def plan_query(
+    plan_json: str,
+    names: Sequence[str],
+    session: Session,
+    unsupported: Unsupported,
+    functions: FunctionCatalog,
+    tables: Mapping[TableName, TableName] = MappingProxyType({}),
+) -> QueryPlan:
+    """Raises `NotAccelerated` if no part can be accelerated. `tables` renames the stand-ins that were bound."""
+    try:
+        document = parse(plan_json)
+        imported = TreeImport(functions, tables)
+        root, output = imported.operator(document)
+        root = normalise(select(root, list(dict.fromkeys(output))), session)
+        cut = Cut(root, unsupported)
+    except RecursionError:
+        raise NotAccelerated("too_large", "The plan is nested too deeply.") from None
+    if not cut.fragments:
+        raise cut.declined[0] if cut.declined else no_aggregate()
+    if len(names) != len(output):
+        raise NotAccelerated("no_plan", f"The plan has {len(output)} columns and the query {len(names)}.")
+    return QueryPlan(
+        tuple(Fragment(fragment, _columns_read(fragment)) for fragment in cut.fragments),
+        tuple(names),
+        tuple(ref.type for ref in output),
+        frozenset(_columns_read(cut.remainder)),
+        tuple(cut.declined),
+        imported.scalars.reads_clock,
+        cut.remainder,
+        tuple(output),
+        tuple(output_collations(document)),
+    )
+
+
+def _columns_read(root: Node) -> dict[TableName, frozenset[str]]:
+    columns: dict[TableName, frozenset[str]] = {}
+    for node in nodes(root):
+        if isinstance(node, Scan):
+            columns[node.table] = columns.get(node.table, frozenset()) | {name for _, name in node.columns}
+    return columns
