@@ -201,9 +201,9 @@ class Assembly:
 
         def recode(start: int, count: int, lane: Lane) -> None:
             target, source = _span(data, dtype, at + start, count), _span(piece.data, piece.dtype, start, count)
-            mask = {"nulls": piece.nulls.slice(start, count)} if piece.nulls and (add or table) else {}
+            nulls = piece.nulls and piece.nulls.slice(start, count)
             lane.stream.recode(
-                target, dtype, source, piece.dtype, count, multiply=multiply, add=add, table=table, **mask
+                target, dtype, source, piece.dtype, count, multiply=multiply, add=add, table=table, nulls=nulls
             )
 
         self._jobs += [partial(recode, *span) for span in _spans(piece.rows)]

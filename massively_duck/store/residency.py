@@ -312,8 +312,10 @@ class Residency:
                 self._held.claims[flight] = (name, columns)
             with self._flights.turn(flight):
                 self._forget_other_lineage(source, version)
-                for read in self._reads(name, version, columns):
-                    self._carry_out(read, flight, source, version, progress, pinning)
+                reads = self._reads(name, version, columns)
+                while reads:
+                    # Popped, so that the columns that an append replaces are freed with it.
+                    self._carry_out(reads.pop(0), flight, source, version, progress, pinning)
                 self._promote(name, columns)
                 table = self._held.lease(name, version, columns)
             if table is None:
