@@ -207,6 +207,19 @@ def test_choice_from_the_first_rows_of_a_large_table(distinct, rows, suits):
     assert strings.suits_dictionary(first.column(0).combine_chunks(), rows) == suits
 
 
+def test_common_values_do_not_hide_a_long_tail():
+    words = "select (hash(range) % if(range % 2 = 0, 20000, 1000000000))::varchar from range(300000)"
+    assert not strings.suits_dictionary(duckdb.sql(words).to_arrow_table().column(0).combine_chunks(), 10**7)
+
+
+@pytest.mark.parametrize("new", [[], ["0500"], ["", "0500", "0500x", "z"], [f"{n:04}" for n in range(0, 3000, 3)]])
+def test_dictionaries_merge(new):
+    old = [f"{n:04}" for n in range(10, 2000, 2)]
+    merged, old_codes, new_codes = strings.merge_dictionaries(pa.array(old), pa.array(new, pa.string()))
+    assert merged.to_pylist() == sorted({*old, *new})
+    assert (merged.take(old_codes).to_pylist(), merged.take(new_codes).to_pylist()) == (old, new)
+
+
 @pytest.mark.parametrize("appended", [False, True])
 @pytest.mark.usefixtures("small_slabs")
 def test_a_dictionary_that_outgrows_its_limit_becomes_text(residency, monkeypatch, appended):

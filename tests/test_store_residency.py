@@ -15,7 +15,7 @@ from table_source import TableSource, decode
 from massively_duck.devices.choose import open_device
 from massively_duck.devices.memory import OutOfDeviceMemory
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.store import lanes, loader, progress
+from massively_duck.store import lanes, loader, placement, progress
 from massively_duck.store import residency as residency_module
 from massively_duck.store.residency import PinTooLarge, Residency
 from massively_duck.store.source import SourceChanged
@@ -130,12 +130,15 @@ def test_rows_are_counted_without_columns(open_store):
     assert source.reads == [(set(), 0), (set(), ROWS)]
 
 
-def test_uploads_go_through_staging_where_memory_is_not_addressable(open_store, monkeypatch):
+def test_the_path_that_a_gpu_takes_through_staging_and_blocks(open_store, monkeypatch):
+    monkeypatch.setattr(placement, "BLOCK_BYTES", 400_000)
     monkeypatch.setattr(lanes, "STAGING_BYTES", 30_000)
     monkeypatch.setattr(lanes, "STAGED_FROM_BYTES", 1_000)
     store, source = open_store(), table()
-    store.device.view = lambda buffer: None
+    store.device.view, store.device.is_gpu = lambda buffer: None, True
+    source.rewrite("alter table t add column e varchar; update t set e = nullif(a % 5000, 7)")
     assert_values(source, source.load(store), store.device)
+    assert store.device.budget.used < sum(row.bytes for row in store.rows()) + 10_000
 
 
 def test_eviction_takes_the_least_benefit_and_spares_pins_and_leases(open_store):

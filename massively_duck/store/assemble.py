@@ -35,7 +35,8 @@ SPARE_FRACTION = 16
 BYTE = np.dtype("u1")
 
 Job = Callable[[Lane], object]
-Runner = Callable[[Callable[[Job], None], Sequence[Job]], Iterable[None]]
+Runner = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+"""Like `map`, and perhaps parallel."""
 
 
 def _span(buffer: Buffer, dtype: np.dtype[Any], start: int, count: int) -> Buffer:
@@ -147,7 +148,9 @@ class Assembly:
 
     def _finish(self, dtype: np.dtype[Any], data: Buffer, zones: ZoneMap, **fields: Any) -> Column:
         nulls = self._nulls()
-        list(self._run(self._do, self._jobs))
+        # A GPU does each job in parallel itself.
+        run: Runner = map if self._placement.device.is_gpu else self._run
+        list(run(self._do, self._jobs))
         self._jobs.clear()
 
         orders = [piece.order for piece in self._pieces if piece.order is not None]
@@ -169,7 +172,8 @@ class Assembly:
     ) -> tuple[Buffer, list[tuple[Piece[Buffer], int]]]:
         """A buffer for the column, and the pieces that are not in it yet, each with its first row."""
         placed = list(zip(self._pieces, self._starts, strict=True))
-        if first is not None and unchanged and first.nbytes >= nbytes:
+        # One of many pieces may be a slice of a block, all of which it would keep alive.
+        if first is not None and unchanged and first.nbytes >= nbytes and (self._appending or len(placed) == 1):
             if not self._appending:
                 self._placement.adopt(first)
             return first, placed[1:]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -78,7 +77,7 @@ class ColumnEncoder:
         self._pieces[start] = self._uploaded(piece)
 
     def finish(self, run: Runner) -> Column:
-        """The column, after which the pieces are gone. `run` maps a function over jobs, perhaps in parallel."""
+        """The column, after which the pieces are gone."""
         if not self._pieces:
             if self._old is not None:
                 return self._old
@@ -101,13 +100,21 @@ class ColumnEncoder:
             if self._forced or not strings.is_oversized(dictionary):
                 return assembly(list(pieces.values()), appending).codes(dictionary, old_codes, new_codes[ranks])
 
+        # Some pieces may hold codes, from before the dictionary turned out too large.
         words = contiguous(self._vocabulary.strings)
-        parts: list[Piece[Buffer]] = []
-        for start in list(pieces):
-            piece = pieces.pop(start)
-            known = old_dictionary if appending and start == 0 else words
-            parts += [piece] if piece.chars is not None else self._spelled_out(piece, start, known)
-        return assembly(parts, old is not None and old.chars is not None).text()
+
+        def as_text(run_of_rows: tuple[int, int]) -> Piece[Buffer]:
+            at, start = run_of_rows
+            if pieces[at].chars is not None:
+                return pieces[at]
+            return self._spelled_out(pieces[at], at, start, old_dictionary if appending and at == 0 else words)
+
+        runs = [
+            (at, start)
+            for at, piece in pieces.items()
+            for start in ([0] if piece.chars else range(0, piece.rows, ZONE_ROWS))
+        ]
+        return assembly(list(run(as_text, runs)), old is not None and old.chars is not None).text()
 
     def _takes_codes(self, start: int, values: pa.Array) -> bool:
         with self._deciding:
@@ -115,15 +122,14 @@ class ColumnEncoder:
                 self._coded = strings.suits_dictionary(values, max(self._expected_rows, start + len(values)))
             return self._coded
 
-    def _spelled_out(self, piece: Piece[Buffer], at: int, words: pa.Array) -> Iterator[Piece[Buffer]]:
-        """Codes as text, for a column whose dictionary has turned out too large."""
-        for start in range(0, piece.rows, ZONE_ROWS):
-            count = min(ZONE_ROWS, piece.rows - start)
-            with self._lanes.borrow() as lane:
-                codes, valid = lane.read(piece.data, piece.dtype, start, count), valid_in(piece, start, count, lane)
-            buffers = [validity(None if valid is None else ~valid), pa.py_buffer(codes)]
-            indices = pa.Array.from_buffers(pa.from_numpy_dtype(piece.dtype), count, buffers)
-            yield self._uploaded(strings.text_piece(words.take(indices), at + start))
+    def _spelled_out(self, piece: Piece[Buffer], at: int, start: int, words: pa.Array) -> Piece[Buffer]:
+        """Up to a zone's worth of codes as text, from row `start` of the piece that begins at row `at`."""
+        count = min(ZONE_ROWS, piece.rows - start)
+        with self._lanes.borrow() as lane:
+            codes, valid = lane.read(piece.data, piece.dtype, start, count), valid_in(piece, start, count, lane)
+        buffers = [validity(None if valid is None else ~valid), pa.py_buffer(codes)]
+        indices = pa.Array.from_buffers(pa.from_numpy_dtype(piece.dtype), count, buffers)
+        return self._uploaded(strings.text_piece(words.take(indices), at + start))
 
     def _uploaded(self, piece: Piece[NDArray[Any]]) -> Piece[Buffer]:
         def upload(values: NDArray[Any], nbytes: int) -> Buffer:

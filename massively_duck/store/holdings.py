@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from massively_duck.plan.operators import TableName
 from massively_duck.store.column import Column, ResidentTable
-from massively_duck.store.source import Version
+from massively_duck.store.source import Source, SourceChanged, Version
 
 # What a use is worth in milliseconds before anyone has credited it, so that use alone also orders eviction.
 BENEFIT_OF_A_HIT = 0.01
@@ -40,6 +40,14 @@ class HeldTable:
     version: Version
     rows: int
     columns: dict[str, HeldColumn] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    """Columns to read after row `skip`. Each maps to its first `skip` rows, or to None if that is 0."""
+
+    skip: int
+    columns: Mapping[str, Column | None]
 
 
 class Holdings:
@@ -76,6 +84,57 @@ class Holdings:
             lease = ResidentTable(name, table.rows, found)
             self._leases.add(lease)
             return lease
+
+    def reads(self, name: TableName, version: Version, columns: Collection[str]) -> list[Read]:
+        """The reads that bring these columns to `version`, shortest first."""
+        with self.lock:
+            table = self.tables.get(name)
+            if table is not None and table.version != version and not version.extends(table.version):
+                table = None
+            reads: dict[int, dict[str, Column | None]] = {}
+            for column in sorted(columns):
+                held = None if table is None else table.columns.get(column)
+                if held is None:
+                    reads.setdefault(0, {})[column] = None
+                elif held.version != version:
+                    reads.setdefault(held.column.rows, {})[column] = held.column
+            if not reads and (table is None or table.version != version):
+                reads[0 if table is None else table.rows] = {}
+            return [Read(skip, reads[skip]) for skip in sorted(reads, reverse=True)]
+
+    def forget_other_lineage(self, source: Source, version: Version) -> None:
+        with self.lock:
+            table = self.tables.get(source.name)
+            if table is not None and table.version.extends(version):
+                raise SourceChanged(f"Rows have since been appended to {source.label}.")
+            if table is not None and table.version.lineage != version.lineage:
+                self.drop(source.name)
+
+    def publish(self, source: Source, version: Version, rows: int, columns: dict[str, Column]) -> None:
+        with self.lock:
+            table = self.tables.setdefault(source.name, HeldTable(source.label, version, rows))
+            if table.version == version and table.rows != rows:
+                self.drop(source.name)
+                raise SourceChanged(f"Two reads of {source.label} gave {table.rows:,} and {rows:,} rows.")
+            table.version, table.rows = version, rows
+            for name, column in columns.items():
+                held = table.columns.setdefault(name, HeldColumn(version, column, floor=self.floor))
+                held.version, held.column = version, column
+            self.generation += 1
+
+    def drop_columns(self, name: TableName, columns: Collection[str]) -> None:
+        with self.lock:
+            table = self.tables.get(name)
+            for column in columns:
+                if table is not None:
+                    table.columns.pop(column, None)
+            self.generation += 1
+
+    def drop(self, name: TableName | None = None) -> None:
+        with self.lock:
+            for table in list(self.tables) if name is None else [name]:
+                self.tables.pop(table, None)
+            self.generation += 1
 
     def unlock_after_fork(self) -> None:
         self.lock = threading.RLock()

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
 from massively_duck.devices.host import core_count
-from massively_duck.store.assemble import Job
 from massively_duck.store.column import Column
 from massively_duck.store.encode import ColumnEncoder
 from massively_duck.store.flights import POLL_SECONDS, Flight
+from massively_duck.store.holdings import Read
 from massively_duck.store.lanes import Lanes
-from massively_duck.store.placement import Placement
+from massively_duck.store.placement import SpillingPlacement
 from massively_duck.store.source import Source, Version
 
 # Batches are gathered into slabs of this size, so that each NumPy call outlasts the hand-over of the GIL around it.
@@ -39,22 +39,14 @@ def thread_count() -> int:
     return min(core_count(), MAX_THREADS)
 
 
-@dataclass(frozen=True, slots=True)
-class Read:
-    """Columns to read after row `skip`. Each maps to its first `skip` rows, or to None if that is 0."""
-
-    skip: int
-    columns: Mapping[str, Column | None]
-
-
 class Loader:
     """Carries out one `Read`. Its threads end with the `with` block."""
 
-    def __init__(self, placement: Placement, lanes: Lanes, flight: Flight) -> None:
+    def __init__(self, placement: SpillingPlacement, lanes: Lanes, flight: Flight) -> None:
         self._placement, self._lanes, self._flight = placement, lanes, flight
         self._pool: ThreadPoolExecutor | None = None
         self._queued: deque[tuple[Future[None], int]] = deque()
-        self._queued_bytes = 0
+        self._queued_bytes = self._slabs_seen = 0
         self._encoders: dict[str, ColumnEncoder] = {}
 
     def __enter__(self) -> Loader:
@@ -66,6 +58,7 @@ class Loader:
         # An exception's traceback keeps this alive, and must not keep the pieces too.
         self._encoders.clear()
         self._queued.clear()
+        self._placement.drop_block()
 
     def read(self, source: Source, version: Version, read: Read, progress: Progress) -> int:
         """Encodes the source's rows as pieces, and returns how many rows it has in all."""
@@ -109,11 +102,13 @@ class Loader:
             yield pa.Table.from_batches(gathered)
 
     def _encode(self, slab: pa.Table, start: int) -> None:
-        if self._pool is None and slab.num_rows * len(self._encoders) >= POOLED_FROM_VALUES:
-            self._pool = ThreadPoolExecutor(thread_count(), "massively-duck-encode")
-            if self._placement.device.is_gpu and slab.num_rows >= SLAB_ROWS:
-                # The kernel that joins the pieces compiles while they are read.
-                self._pool.submit(self._placement.device.warm_up)
+        if slab.num_rows * len(self._encoders) >= POOLED_FROM_VALUES:
+            self._threads()
+        self._slabs_seen += 1
+        if self._slabs_seen == 2 and self._placement.device.is_gpu:
+            self._placement.expect_many_pieces()
+            # The kernel that joins the pieces compiles while they are read.
+            self._threads().submit(self._placement.device.warm_up)
         for name, encoder in self._encoders.items():
             array = slab.column(name)
             if self._pool is None:
@@ -130,18 +125,20 @@ class Loader:
             self._queued_bytes -= nbytes
             self._await(future)
 
-    def _await(self, future: Future[None]) -> None:
+    def _await(self, future: Future[Any]) -> Any:
         while not future.done():
             self._flight.check()
             wait([future], POLL_SECONDS)
-        future.result()
+        return future.result()
 
-    def _run(self, do: Callable[[Job], None], jobs: Sequence[Job]) -> list[None]:
+    def _run(self, do: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
         self._flight.check()
-        # A GPU does each job in parallel itself.
-        if self._placement.device.is_gpu or len(jobs) <= 2:
+        if len(jobs) <= 2:
             return list(map(do, jobs))
-        self._pool = self._pool or ThreadPoolExecutor(thread_count(), "massively-duck-encode")
-        for future in [self._pool.submit(do, job) for job in jobs]:
-            self._await(future)
-        return []
+        futures = [self._threads().submit(do, job) for job in jobs]
+        return [self._await(future) for future in futures]
+
+    def _threads(self) -> ThreadPoolExecutor:
+        if self._pool is None:
+            self._pool = ThreadPoolExecutor(thread_count(), "massively-duck-encode")
+        return self._pool

@@ -12,6 +12,10 @@ from massively_duck.devices.memory import Buffer, OutOfDeviceMemory
 from massively_duck.store.column import Column
 from massively_duck.store.lanes import Lanes
 
+# A GPU's driver allocates for one thread at a time, so a long load cuts its many pieces from blocks of this size.
+BLOCK_BYTES = 64 << 20
+_ALIGNMENT = 256
+
 
 class Placement:
     """Puts every buffer on the device, or fails."""
@@ -44,13 +48,22 @@ class SpillingPlacement(Placement):
         self._may_stream = may_stream
         self._taken = dict.fromkeys([(role, streamed) for role in ("piece", "column") for streamed in (False, True)], 0)
         self._lock = threading.Lock()
+        self._cutting = threading.Lock()
+        self._uses_blocks = False
+        self._block: Buffer | None = None  # What is left of it.
 
     @property
     def piece_bytes(self) -> int:
         return self._taken["piece", False] + self._taken["piece", True]
 
+    def expect_many_pieces(self) -> None:
+        self._uses_blocks = True
+
+    def drop_block(self) -> None:
+        self._block = None
+
     def for_piece(self, nbytes: int) -> Buffer:
-        return self._on_device("piece", nbytes, True) or self._on_host("piece", nbytes)
+        return self._from_block(nbytes) or self._on_device("piece", nbytes, True) or self._on_host("piece", nbytes)
 
     def for_column(self, nbytes: int, spare: int = 0) -> Buffer:
         budget = self.device.budget
@@ -64,6 +77,20 @@ class SpillingPlacement(Placement):
     def adopt(self, buffer: Buffer) -> None:
         with self._lock:
             self._taken["column", buffer.streamed] += buffer.nbytes
+
+    def _from_block(self, nbytes: int) -> Buffer | None:
+        aligned, budget = nbytes + -nbytes % _ALIGNMENT, self.device.budget
+        if not self._uses_blocks or aligned > BLOCK_BYTES // 4:
+            return None
+        with self._cutting:
+            block = self._block
+            if block is None or block.nbytes < aligned:
+                # A block outlives most of its pieces, so there must be room for the columns beside it.
+                roomy = budget.used + BLOCK_BYTES <= budget.limit // 3
+                if not roomy or (block := self._on_device("piece", BLOCK_BYTES, False)) is None:
+                    return None
+            self._block = block.slice(aligned, block.nbytes - aligned)
+            return block.slice(0, nbytes)
 
     def _on_device(self, role: str, nbytes: int, evict: bool) -> Buffer | None:
         with self._lock:

@@ -22,9 +22,9 @@ from massively_duck.plan.physical import physical_dtype
 from massively_duck.plan.types import SqlType
 from massively_duck.store.column import Column, ResidentTable
 from massively_duck.store.flights import Flight, Flights
-from massively_duck.store.holdings import HeldColumn, HeldTable, Holdings
+from massively_duck.store.holdings import Holdings, Read
 from massively_duck.store.lanes import Lane, Lanes
-from massively_duck.store.loader import Loader, Progress, Read, thread_count
+from massively_duck.store.loader import Loader, Progress, thread_count
 from massively_duck.store.placement import SpillingPlacement, moved_to_device
 from massively_duck.store.progress import terminal_progress
 from massively_duck.store.source import Source, SourceChanged, Version
@@ -39,6 +39,9 @@ STREAMED_SHARE = 0.5
 
 # A few copies in flight fill a GPU's bus, and each lane pins a staging buffer.
 GPU_LANES = 4
+
+# Pieces of fewer bytes than this stay in a GPU's pool as working memory. More go back to the driver.
+RELEASED_FROM_BYTES = 512 << 20
 
 # A pin that does not fit reads on until it is this far over, so that it can usually say exactly what it needs.
 PIN_OVERSHOOT_BYTES = 256 << 20
@@ -106,7 +109,7 @@ class Residency:
             return ResidentTable(name, table.rows, {column: held.column for column, held in table.columns.items()})
 
     def missing(self, source: Source, version: Version, columns: Collection[str]) -> Missing:
-        reads = self._reads(source.name, version, columns)
+        reads = self._held.reads(source.name, version, columns)
         known = self.peek(source.name)
         held = {} if known is None else known.columns
         if not reads:
@@ -187,7 +190,7 @@ class Residency:
                 self._held.pins[name] = pins | wanted
                 self._held.generation += 1
         except PinTooLarge:
-            self._drop_columns(name, fresh)
+            self._held.drop_columns(name, fresh)
             raise
 
     def unpin(self, name: TableName | None = None) -> None:
@@ -211,10 +214,7 @@ class Residency:
 
     def drop(self, name: TableName | None = None) -> None:
         """Forgets the rows of one table, or of all. Pins stay."""
-        with self._held.lock:
-            for table in list(self._held.tables) if name is None else [name]:
-                self._held.tables.pop(table, None)
-            self._held.generation += 1
+        self._held.drop(name)
 
     def rows(self) -> list[ResidentRow]:
         home = self.device.name if self.device.runs_kernels else "host"
@@ -253,14 +253,6 @@ class Residency:
         needed = math.ceil((self._held.pinned_bytes() + nbytes + 1) / self._share())
         return PinTooLarge(source.label, needed, self.device.budget.limit, estimated=estimated)
 
-    def _drop_columns(self, name: TableName, columns: Collection[str]) -> None:
-        with self._held.lock:
-            table = self._held.tables.get(name)
-            for column in columns:
-                if table is not None:
-                    table.columns.pop(column, None)
-            self._held.generation += 1
-
     def _load_for_pin(
         self, source: Source, columns: frozenset[str], check_interrupt: Callable[[], None], progress: Progress
     ) -> ResidentTable:
@@ -279,23 +271,6 @@ class Residency:
                 "source_changed", f"{source.label} kept changing while it was being pinned."
             ) from error
 
-    def _reads(self, name: TableName, version: Version, columns: Collection[str]) -> list[Read]:
-        """The reads that bring these columns to `version`, shortest first."""
-        with self._held.lock:
-            table = self._held.tables.get(name)
-            if table is not None and table.version != version and not version.extends(table.version):
-                table = None
-            reads: dict[int, dict[str, Column | None]] = {}
-            for column in sorted(columns):
-                held = None if table is None else table.columns.get(column)
-                if held is None:
-                    reads.setdefault(0, {})[column] = None
-                elif held.version != version:
-                    reads.setdefault(held.column.rows, {})[column] = held.column
-            if not reads and (table is None or table.version != version):
-                reads[0 if table is None else table.rows] = {}
-            return [Read(skip, reads[skip]) for skip in sorted(reads, reverse=True)]
-
     def _fly(
         self,
         flight: Flight,
@@ -311,8 +286,8 @@ class Residency:
             with self._held.lock:
                 self._held.claims[flight] = (name, columns)
             with self._flights.turn(flight):
-                self._forget_other_lineage(source, version)
-                reads = self._reads(name, version, columns)
+                self._held.forget_other_lineage(source, version)
+                reads = self._held.reads(name, version, columns)
                 while reads:
                     # Popped, so that the columns that an append replaces are freed with it.
                     self._carry_out(reads.pop(0), flight, source, version, progress, pinning)
@@ -321,21 +296,13 @@ class Residency:
             if table is None:
                 raise SourceChanged(f"{source.label} was dropped while it was being loaded.")
             if not (pinning or self.device.runs_kernels) and any(c.streamed for c in table.columns.values()):
-                self._drop_columns(name, [key for key, column in table.columns.items() if column.streamed])
+                self._held.drop_columns(name, [key for key, column in table.columns.items() if column.streamed])
                 raise OutOfDeviceMemory(f"The columns of {source.label} do not fit in memory_limit; raise it.")
             return table
         finally:
             with self._held.lock:
                 self._held.claims.pop(flight, None)
             self._flights.end(flight)
-
-    def _forget_other_lineage(self, source: Source, version: Version) -> None:
-        with self._held.lock:
-            table = self._held.tables.get(source.name)
-            if table is not None and table.version.extends(version):
-                raise SourceChanged(f"Rows have since been appended to {source.label}.")
-            if table is not None and table.version.lineage != version.lineage:
-                self.drop(source.name)
 
     def _carry_out(
         self, read: Read, flight: Flight, source: Source, version: Version, progress: Progress | None, pinning: bool
@@ -359,19 +326,9 @@ class Residency:
 
         with Loader(placement, self._lanes, flight) as loader:
             rows = loader.read(source, version, read, advance)
-            self._publish(source, version, rows, {name: loader.finish(name) for name in read.columns})
-
-    def _publish(self, source: Source, version: Version, rows: int, columns: dict[str, Column]) -> None:
-        with self._held.lock:
-            table = self._held.tables.setdefault(source.name, HeldTable(source.label, version, rows))
-            if table.version == version and table.rows != rows:
-                self.drop(source.name)
-                raise SourceChanged(f"Two reads of {source.label} gave {table.rows:,} and {rows:,} rows.")
-            table.version, table.rows = version, rows
-            for name, column in columns.items():
-                held = table.columns.setdefault(name, HeldColumn(version, column, floor=self._held.floor))
-                held.version, held.column = version, column
-            self._held.generation += 1
+            self._held.publish(source, version, rows, {name: loader.finish(name) for name in read.columns})
+        if self.device.is_gpu and placement.piece_bytes >= RELEASED_FROM_BYTES:
+            self.device.release()
 
     def _promote(self, name: TableName, columns: Collection[str]) -> None:
         """Moves streamed columns to the device where there is room, as there often is once their pieces are gone."""

@@ -29,25 +29,40 @@ NEARLY_ALL_DISTINCT = 0.8
 # A sample of this size repeats about 128 values of `MAX_ENTRIES`, enough to estimate their number within a tenth.
 SAMPLE_ROWS = 16_384
 
+# A few common values hide a long tail from a small sample: TPC-H's comments pass for a dictionary. So where more than
+# this share of the sample is seen once, a larger one is taken.
+DOUBTFUL_SHARE = 0.1
+SECOND_SAMPLE_ROWS = 262_144
+
+# One hash of an old dictionary costs about as much as binary searches for a sixteenth as many strings.
+HASHED_FROM_SHARE = 1 / 16
+
 
 def no_strings() -> pa.Array:
     return pa.nulls(0, pa.string())
 
 
 def suits_dictionary(strings: pa.Array, table_rows: int) -> bool:
-    """Guesses from some of a column's rows how many distinct values it has, by the Chao1 estimator."""
+    """Guesses from a column's first rows whether it has few enough distinct values."""
     if table_rows <= SMALL_TABLE_ROWS:
         return True
+    most = min(MAX_ENTRIES, NEARLY_ALL_DISTINCT * table_rows)
     # At random, since evenly spaced rows of a sorted column would never repeat.
     places = np.random.default_rng(0).choice(len(strings), min(len(strings), SAMPLE_ROWS), replace=False, shuffle=False)
-    sample = strings.take(as_arrow(places)).drop_null()
-    seen = np.bincount(as_numpy(sample.dictionary_encode().indices, "i4"))
+    distinct, once = _estimate_distinct(strings.take(as_arrow(places)), table_rows)
+    if distinct <= most and once > DOUBTFUL_SHARE * len(places) and len(strings) > len(places):
+        distinct, _ = _estimate_distinct(strings[:SECOND_SAMPLE_ROWS], table_rows)
+    return distinct <= most
+
+
+def _estimate_distinct(sample: pa.Array, table_rows: int) -> tuple[float, int]:
+    """The distinct values of a table by the Chao1 estimator, and how many of the sample's were seen once."""
+    seen = np.bincount(as_numpy(sample.drop_null().dictionary_encode().indices, "i4"))
     once, twice = int((seen == 1).sum()), int((seen == 2).sum())
-    distinct = float(len(seen))
-    if once > 1:
-        unseen = once * (once - 1) / (2 * (twice + 1))
-        distinct += unseen * -math.expm1(-(table_rows / len(places) - 1) * once / unseen)
-    return distinct <= min(MAX_ENTRIES, NEARLY_ALL_DISTINCT * table_rows)
+    if once < 2:
+        return len(seen), once
+    unseen = once * (once - 1) / (2 * (twice + 1))
+    return len(seen) + unseen * -math.expm1(-(table_rows / len(sample) - 1) * once / unseen), once
 
 
 def is_oversized(dictionary: pa.Array | pa.ChunkedArray) -> bool:
@@ -172,26 +187,37 @@ def _text_order(strings: pa.Array) -> Order | None:
 
 def merge_dictionaries(old: pa.Array, new: pa.Array) -> tuple[pa.Array, NDArray[np.uint32], NDArray[np.uint32]]:
     """The union of two dictionaries, and the codes in it of the entries of each."""
-    import pyarrow.compute as pc
-
     old_codes = np.arange(len(old), dtype="u4")
     if len(old) == 0 or len(new) == 0:
         return (old if len(old) else new), old_codes, np.arange(len(new), dtype="u4")
-    # One binary search for all new entries at once, so that a small append never hashes a large dictionary.
-    places, size = np.zeros(len(new), "i8"), len(old)
-    while size > 1:
-        half = size // 2
-        places += half * bits(pc.less_equal(old.take(as_arrow(places + half)), new))
-        size -= half
-    nearest = old.take(as_arrow(places))
-    added = bits(pc.not_equal(nearest, new))
+    places, added = _locate(old, new)
     if not added.any():
         return old, old_codes, places.astype("u4")
 
-    places += bits(pc.less(nearest, new))
     new_codes = (places + np.cumsum(added) - added).astype("u4")
     old_codes += np.cumsum(np.bincount(places[added], minlength=len(old) + 1))[:-1].astype("u4")
     origins = np.empty(len(old) + int(added.sum()), "i8")
     origins[new_codes] = np.arange(len(old), len(old) + len(new))
     origins[old_codes] = np.arange(len(old))
     return pa.concat_arrays([old, new]).take(as_arrow(origins)), old_codes, new_codes
+
+
+def _locate(dictionary: pa.Array, strings: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """For each string, how many entries are less than it, and whether it is not an entry itself."""
+    import pyarrow.compute as pc
+
+    places, absent = np.zeros(len(strings), "i8"), np.ones(len(strings), bool)
+    if len(strings) >= HASHED_FROM_SHARE * len(dictionary):
+        codes = pc.index_in(strings, value_set=dictionary)
+        places[:], absent = as_numpy(codes, "i4"), bits(codes.is_null())
+
+    # One binary search for all the rest at once.
+    rest = np.flatnonzero(absent)
+    strings, below, size = strings.take(as_arrow(rest)), np.zeros(len(rest), "i8"), len(dictionary)
+    while size > 1:
+        half = size // 2
+        below += half * bits(pc.less_equal(dictionary.take(as_arrow(below + half)), strings))
+        size -= half
+    nearest = dictionary.take(as_arrow(below))
+    places[rest], absent[rest] = below + bits(pc.less(nearest, strings)), bits(pc.not_equal(nearest, strings))
+    return places, absent
