@@ -78,9 +78,23 @@ class Estimator:
         # As many draws from the domain as there are rows; but a key never repeats.
         return min(rows, values) if values >= self.driving_rows(node) else values * -math.expm1(-rows / values)
 
-    def likely_unique(self, node: Node, exprs: Sequence[Expr]) -> bool:
+    def likely_unique(self, node: Node, exprs: Sequence[Expr], if_unknown: bool = False) -> bool:
         self.rows(node)
-        return self._combinations(exprs, unknown_is_key=True) >= _NEARLY_ALL * self.driving_rows(node)
+        return self._combinations(exprs, unknown_is_key=if_unknown) >= _NEARLY_ALL * self.driving_rows(node)
+
+    def survival(self, join: Join) -> float:
+        """The rows that a join gives for each row that probes it."""
+        self.rows(join.left)
+        right = self.rows(join.right)
+        domain, residual = self._key_domain(join.keys), self.selectivity(join.residual)
+        if join.kind == "inner":
+            return right / domain * residual
+        if join.kind == "left":
+            return max(right / domain * residual, 1.0)
+        if join.kind in ("single", "mark"):
+            return 1.0
+        matched = min(self.distinct(join.right, [key.right for key in join.keys]) / domain, 1.0) * residual
+        return matched if join.kind == "semi" else max(1 - matched, _EQUALITY)
 
     def selectivity(self, predicates: Iterable[Expr]) -> float:
         """The share of rows that pass. `rows` must have seen the nodes that make the predicates' columns."""
@@ -108,10 +122,10 @@ class Estimator:
             case Aggregate():
                 groups = self.distinct(node.input, [expr for _, expr in node.keys]) if node.keys else 1.0
                 self._define(node.keys)
-                self._domains.update({ref: _Domain(id(node), groups) for ref, _ in node.aggregates})
+                self._domains.update({ref: _Domain(id(node), groups, math.sqrt(groups)) for ref, _ in node.aggregates})
                 return groups
             case Join():
-                return self._join(node, *inputs)
+                return inputs[0] * self.survival(node)
             case Shared():
                 self._define(zip(node.columns, node.input.output, strict=True))
             case Union():
@@ -136,17 +150,6 @@ class Estimator:
             distinct = None if distinct is None else min(max(distinct, 1), rows)
             self._domains[ref] = _Domain(id(scan), rows, distinct, low, high, known.nullable)
         return rows
-
-    def _join(self, join: Join, left: float, right: float) -> float:
-        domain, residual = self._key_domain(join.keys), self.selectivity(join.residual)
-        if join.kind == "inner":
-            return left * right / domain * residual
-        if join.kind == "left":
-            return left * max(right / domain * residual, 1.0)
-        if join.kind in ("single", "mark"):
-            return left
-        matched = min(self.distinct(join.right, [key.right for key in join.keys]) / domain, 1.0) * residual
-        return left * (matched if join.kind == "semi" else max(1 - matched, _EQUALITY))
 
     def _key_domain(self, keys: Sequence[JoinKey]) -> float:
         """How many values the two sides' keys are drawn from."""

@@ -12,22 +12,25 @@ from massively_duck.plan.remainder import ONE_ROW, Limit, Sort
 from massively_duck.plan.statistics import Statistics
 
 
-def is_unique(node: Node, columns: AbstractSet[Expr]) -> bool:
+def is_unique(node: Node, columns: AbstractSet[Expr], statistics: Statistics | None = None) -> bool:
     """Whether no two rows agree on these columns. With none, whether there is at most one row."""
     match node:
+        case Scan() if statistics:
+            known = (statistics.column(node.table, name) for ref, name in node.columns if ref in columns)
+            return any(column.unique and not column.nullable for column in known)
         case Aggregate():
             return all(ref in columns for ref, _ in node.keys)
         case Project():
-            return is_unique(node.input, {unwidened(expr) for ref, expr in node.columns if ref in columns})
+            return is_unique(node.input, {unwidened(expr) for ref, expr in node.columns if ref in columns}, statistics)
         case Shared():
             inner = zip(node.columns, node.input.output, strict=True)
-            return is_unique(node.input, {source for ref, source in inner if ref in columns})
+            return is_unique(node.input, {source for ref, source in inner if ref in columns}, statistics)
         case Limit(count=0 | 1):
             return True
         case TopPerGroup(function="row_number", count=1) if columns >= set(node.partition):
             return True
         case Filter() | Sort() | Limit() | Join(kind="semi" | "anti" | "mark" | "single"):
-            return is_unique(node.inputs[0], columns)
+            return is_unique(node.inputs[0], columns, statistics)
     return node == ONE_ROW
 
 

@@ -31,7 +31,7 @@ from massively_duck.plan.remainder import (
     Values,
     Window,
 )
-from massively_duck.plan.traverse import extend, filtered
+from massively_duck.plan.traverse import extend, filtered, select
 from massively_duck.plan.types import BIGINT, BOOLEAN
 
 Imported = tuple[Node, list[Ref]]
@@ -71,7 +71,7 @@ class TreeImport:
         self.numbering = Numbering()
         self.scalars = ScalarImport(functions)
         self._tables = tables
-        self._ctes: dict[int, Shared] = {}
+        self._ctes: dict[int, tuple[Shared, list[Ref]]] = {}
         # By the id of a subquery's outer rows: the id of its domain, and the positions of the correlated columns.
         self._domains: dict[int, tuple[int, list[int]]] = {}
 
@@ -188,8 +188,8 @@ class TreeImport:
 
     def _materialized_cte(self, entry: Json) -> Imported:
         node, columns = self._input(entry)
-        definition = self.numbering.project(node, columns)
-        shared = self._ctes[entry["table_index"]] = Shared(definition, self.numbering.next_id(), ())
+        shared = Shared(select(node, list(dict.fromkeys(columns))), self.numbering.next_id(), ())
+        self._ctes[entry["table_index"]] = shared, columns
         if entry["ctename"].startswith(_DOMAIN_PREFIX) and isinstance(node, Aggregate):
             outer = node.input
             if isinstance(outer, Shared) and not node.aggregates and all(key in outer.columns for _, key in node.keys):
@@ -197,9 +197,9 @@ class TreeImport:
         return self.operator(entry["children"][1])
 
     def _cte_ref(self, entry: Json) -> Imported:
-        shared = self._ctes[entry["cte_index"]]
-        columns = self.numbering.like(shared.input.output)
-        return replace(shared, columns=columns), list(columns)
+        shared, columns = self._ctes[entry["cte_index"]]
+        renamed = {ref: self.numbering.column(ref.type) for ref in shared.input.output}
+        return replace(shared, columns=tuple(renamed.values())), [renamed[ref] for ref in columns]
 
     def _cross_product(self, entry: Json) -> Imported:
         """Also how DuckDB attaches an uncorrelated subquery, wrapped so that it has exactly one row."""

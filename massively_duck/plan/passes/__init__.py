@@ -6,11 +6,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from massively_duck.plan.operators import Join, Node, Shared
+from massively_duck.plan.passes.compare_with_extremes import compare_with_extremes
+from massively_duck.plan.passes.drop_null_checks import drop_null_checks
 from massively_duck.plan.passes.drop_sorts import drop_sorts
 from massively_duck.plan.passes.fold_constants import fold_constants
+from massively_duck.plan.passes.group_before_join import group_before_join
 from massively_duck.plan.passes.inline_shared import inline_shared
+from massively_duck.plan.passes.order_joins import order_joins
 from massively_duck.plan.passes.prune_columns import prune_columns
 from massively_duck.plan.passes.push_filters import push_filters
+from massively_duck.plan.passes.reduce_subqueries import reduce_subqueries
 from massively_duck.plan.passes.top_per_group import find_top_per_group
 from massively_duck.plan.session import Session
 from massively_duck.plan.statistics import Statistics
@@ -33,7 +38,19 @@ def specialise(root: Node, statistics: Statistics) -> Node:
     """The passes that need statistics. They run on one fragment, whose output stays as it is."""
     if not contains(root, Join):
         return root
-    return _run(root, _SIMPLIFY)
+    ordered = partial(order_joins, statistics=statistics)
+    root = _run(
+        root,
+        (
+            partial(drop_null_checks, statistics=statistics),
+            *_SIMPLIFY * (2 if contains(root, Shared) else 1),
+            partial(group_before_join, statistics=statistics),
+            partial(compare_with_extremes, statistics=statistics),
+            ordered,
+        ),
+    )
+    reduced = reduce_subqueries(root, statistics)
+    return root if reduced is root else _run(reduced, (prune_columns, ordered))
 
 
 def _run(root: Node, passes: Sequence[Pass]) -> Node:
