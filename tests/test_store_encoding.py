@@ -138,6 +138,14 @@ def test_appends_read_only_new_rows_and_leave_old_columns_alone(residency, null)
             check(source, after, residency.device)
 
 
+@pytest.mark.parametrize("added", [1, 3, 300])
+def test_appended_entries_renumber_old_rows(residency, added):
+    source = table("select nullif(i % 250, 9) || 'm' v from range(1000) r(i)")
+    source.load(residency)
+    source.append(f"select i || 'a' from range({added}) r(i) union all select '!' || i from range({added}) r(i)")
+    check(source, source.load(residency), residency.device)
+
+
 def test_q6_columns_take_eight_bytes_a_row(residency):
     source = table(
         "select (hash(i) % 50 + 1)::decimal(15, 2) quantity, (hash(i + 1) % 11 / 100)::decimal(15, 2) discount, "

@@ -32,6 +32,9 @@ SPAN_ROWS = 1 << 21
 # A column that has room for appends has one part in so many to spare.
 SPARE_FRACTION = 16
 
+# Where an append's entries go into no more gaps than this, the host compares codes sooner than it looks them up.
+MAX_GAPS = 8
+
 BYTE = np.dtype("u1")
 
 Job = Callable[[Lane], object]
@@ -101,8 +104,13 @@ class Assembly:
         old_lookup, lookup = self._lookup(old_table), self._lookup(table)
         unchanged = first.dtype == dtype and (old_lookup if old else lookup) is None
         data, pending = self._target(first.data, self._bytes(dtype), unchanged)
+        gaps = np.diff(old_table.astype("i8"), prepend=-1) - 1
+        shifts = old_lookup and not self._placement.device.is_gpu and np.count_nonzero(gaps) <= MAX_GAPS
         for piece, at in pending:
-            self._recode(data, dtype, at, piece, table=old_lookup if piece is old else lookup)
+            if piece is old and shifts:
+                self._jobs += [partial(_shift, data, dtype, piece, gaps, *span) for span in _spans(piece.rows)]
+            else:
+                self._recode(data, dtype, at, piece, table=old_lookup if piece is old else lookup)
         zones = merge([piece.zones.recoded(old_table if piece is old else table) for piece in self._pieces])
         column = self._finish(dtype, data, zones, high=max(len(dictionary) - 1, 0), dictionary=dictionary)
         return replace(column, unique=len(dictionary) == self._rows)
@@ -228,3 +236,14 @@ def _widen(data: Buffer, at: int, piece: Piece[Buffer], start: int, count: int, 
     codes = lane.read(piece.data, piece.dtype, start, count)
     values = widened(codes, valid_in(piece, start, count, lane), piece.low, piece.step)
     lane.upload(_span(data, INT128, at + start, count), values)
+
+
+def _shift(
+    data: Buffer, dtype: np.dtype[Any], old: Piece[Buffer], gaps: NDArray[np.int64], start: int, count: int, lane: Lane
+) -> None:
+    """Renumbers codes, where `gaps` counts the new entries just before each old one."""
+    codes, valid = lane.read(old.data, old.dtype, start, count), valid_in(old, start, count, lane)
+    shifted = codes.astype(dtype)
+    for code in np.flatnonzero(gaps).tolist():
+        shifted += (codes >= code).view("u1") * dtype.type(gaps[code])
+    lane.upload(_span(data, dtype, start, count), shifted if valid is None else shifted * valid)

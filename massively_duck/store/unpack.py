@@ -30,7 +30,8 @@ def scratch(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
 def contiguous(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One array, without its extension type."""
     if isinstance(array, pa.ChunkedArray):
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+        chunks = array.chunks or [pa.nulls(0, array.type)]
+        array = chunks[0] if len(chunks) == 1 else array.combine_chunks()
     return array.storage if isinstance(array, pa.ExtensionArray) else array
 
 
