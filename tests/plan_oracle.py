@@ -27,14 +27,16 @@ class Database:
         self.con.execute(setup or "select 1")
         self.functions = FunctionCatalog()
         self.evaluations = 0
-        self._columns = {}
+        self._rows, self._columns = {}, {}
 
     def evaluate(self, select_list, domain=None):
         self.evaluations += 1
         return self.con.sql(f"SELECT {select_list}").to_arrow_table()
 
     def rows(self, table):
-        return self.con.sql(f"select count(*) from {_qualified(table)}").fetchall()[0][0]
+        if table not in self._rows:
+            self._rows[table] = self.con.sql(f"select count(*) from {_qualified(table)}").fetchall()[0][0]
+        return self._rows[table]
 
     def column(self, table, name):
         if (table, name) not in self._columns:

@@ -39,7 +39,7 @@ _CONSTRUCTS = {
     "TableFunction": "A table function",
     "Sort": "ORDER BY in a subquery",
     "Limit": "LIMIT in a subquery",
-    "DistinctOn": "DISTINCT ON without a deciding order, or DISTINCT under a collation,",
+    "DistinctOn": "DISTINCT ON without a deciding order",
     "Window": "A window function",
     "Unnest": "UNNEST",
     "SetOperation": "EXCEPT or INTERSECT",
@@ -54,13 +54,18 @@ class Cut:
         self._numbering = Numbering(root)
         self._uses = _uses(root)
         self._obstacles: dict[int, tuple[Node, NotAccelerated | None]] = {}
+        self._limited: Node | None = (
+            None  # The input of the latest ORDER BY with a LIMIT, which makes any result small.
+        )
         self._descend = Descent(self._divide)
         self.fragments: list[Node] = []
         self.declined: list[NotAccelerated] = []
         self.remainder = self._narrow(self._divide(root))
 
     def _divide(self, node: Node) -> Node:
-        if _reduces(node):
+        if isinstance(node, Limit) and isinstance(ordered := _under_projections(node.input), Sort):
+            self._limited = _under_projections(ordered.input)
+        if _reduces(node) or (node is self._limited and isinstance(node, Join) and contains(node, _HEAVY)):
             lowered = self._without_modes(node)
             obstacle = self._obstacle(lowered) or self._shared_outside(node)
             if obstacle is None:
@@ -100,9 +105,7 @@ class Cut:
         return None
 
     def _add_top_k(self, limit: Limit) -> None:
-        node = limit.input
-        while isinstance(node, Project):
-            node = node.input
+        node = _under_projections(limit.input)
         if not isinstance(node, Sort) or not limit.count:
             return
         order, node = node.order, node.input
@@ -161,10 +164,21 @@ def _reduces(node: Node) -> bool:
         case Filter():
             return contains(node, _HEAVY) and not has_one_row(node.input)
         case Join(kind="inner" | "semi" | "anti"):
-            return bool(node.keys or node.residual) and contains(node, _HEAVY)
+            return bool(node.keys or node.residual) and contains(node, _HEAVY) and not _passes_a_whole_table(node)
         case Union():  # Grouping sets over one input.
             return contains(node, Shared) and all(_reduces(_under_projections(each)) for each in node.branches)
     return False
+
+
+def _passes_a_whole_table(root: Node) -> bool:
+    """Whether these joins only add groups' values to a table's rows, which DuckDB can read better itself."""
+    above_heavy = [root]
+    for node in above_heavy:
+        restricts = isinstance(node, Join) and (node.residual or not node.keys or node.kind in ("semi", "anti"))
+        if restricts or isinstance(node, Filter) or has_one_row(node):
+            return False
+        above_heavy += () if isinstance(node, (*_HEAVY, Shared)) else node.inputs
+    return any(isinstance(node, Scan) for node in above_heavy)
 
 
 def _under_projections(node: Node) -> Node:

@@ -56,11 +56,21 @@ def is_empty(node: Node) -> bool:
     return isinstance(node, Filter | Project | Shared) and is_empty(node.input)
 
 
-def never_null(node: Node, statistics: Statistics) -> set[Ref]:
+def never_null(root: Node, statistics: Statistics) -> set[Ref]:
     """The columns that hold no NULL."""
+    found: dict[int, set[Ref]] = {}
+
+    def visit(node: Node) -> set[Ref]:
+        if id(node) not in found:
+            found[id(node)] = _never_null(node, [visit(child) for child in node.inputs], statistics)
+        return found[id(node)]
+
+    return visit(root)
+
+
+def _never_null(node: Node, inputs: list[set[Ref]], statistics: Statistics) -> set[Ref]:
     if isinstance(node, Scan):
         return {ref for ref, name in node.columns if not statistics.column(node.table, name).nullable}
-    inputs = [never_null(child, statistics) for child in node.inputs]
     match node:
         case Filter():
             return inputs[0] | _rejected(node.predicates)

@@ -20,9 +20,15 @@ from massively_duck.plan.types import BIGINT, DOUBLE
 
 _QUANTILES = frozenset({"median", "quantile_cont", "quantile_disc"})
 _COLLATING = _QUANTILES | {"mode", "histogram", "entropy"}
+_NORMAL_FORMS = frozenset({"normalized_interval", "lower", "strip_accents", "nfc_normalize"})
 _INTERPOLATED = frozenset({"DATE", "TIME", "INTERVAL"})
 # Only as many arguments as this give one value; more ask for a list of the first n.
 _ARGUMENTS = {"min": 1, "max": 1, "arg_min": 2, "arg_max": 2}
+
+
+def spellings(key: Expr) -> list[Expr]:
+    """The key, and each value of which it is a normal form."""
+    return [key, *spellings(key.args[0])] if isinstance(key, Call) and key.name in _NORMAL_FORMS else [key]
 
 
 def aggregate_name(entry: Json) -> str:
@@ -94,6 +100,9 @@ class GroupingImport:
             self._scalars.optional(entry["filter"], self._columns),
             order=self._scalars.order((entry["order_bys"] or {}).get("orders", ()), self._columns),
         )
+        if name == "first" and entry["alias"] == "__collated_group":
+            # Intervals and collated strings are grouped in a normal form, and one row's spelling stands for the group.
+            return self._column(replace(aggregate, name="any_value"))
         if name in _QUANTILES:
             return self._quantiles(aggregate, entry)
         return self._column(_count(aggregate) if name == "count" else aggregate)
@@ -106,7 +115,7 @@ class GroupingImport:
             if not kind.can_be_resident:
                 return self._column(aggregate)
             name = "quantile_cont" if interpolates else "quantile_disc"
-        is_list = len(entry["children"]) > 1 and entry["children"][1].get("return_type", {}).get("id") == "LIST"
+        is_list = entry["return_type"]["id"] == "LIST" and aggregate.type != kind
         value_type = import_type(entry["return_type"]["type_info"]["child_type"]) if is_list else aggregate.type
         values = []
         for fraction in map(import_value, data["quantiles"]):

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice, product
 
 from massively_duck.plan.bound.scalars import inexpressible
-from massively_duck.plan.expressions import UNKNOWN, Call, Const, Expr, Ref, substitute
+from massively_duck.plan.expressions import TRUE, UNKNOWN, Call, Const, Expr, Ref, substitute
 from massively_duck.plan.logic import call
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import Join, JoinKind, Node, Project, Union
 from massively_duck.plan.remainder import ONE_ROW
 from massively_duck.plan.traverse import extend
 from massively_duck.plan.types import BOOLEAN
+
+# A row of n columns takes 3^n joins.
+_WIDEST_ROW = 2
 
 
 def join(kind: JoinKind, left: Node, right: Node, conditions: Sequence[Expr], mark: Ref | None = None) -> Node:
@@ -32,24 +36,29 @@ def full_join(left: Node, right: Node, conditions: Sequence[Expr], numbering: Nu
 
 
 def membership(
-    left: Node, right: Node, conditions: Sequence[Expr], tests: Sequence[Expr], mark: Ref, numbering: Numbering
+    left: Node, right: Node, conditions: Sequence[Expr], tests: Sequence[Call], mark: Ref, numbering: Numbering
 ) -> Node:
     """IN or ANY: `mark` is whether all `tests` hold for some right row that meets `conditions`.
 
-    Without a match it is NULL if some such row compares as NULL. Two more mark joins tell: one finds a NULL on the
-    right, one finds any row at all, which matters for a NULL on the left. Under a plain IN filter neither is used.
+    Without a match it is NULL if, for some such row, every test either holds or has a NULL on one of its sides. One
+    more mark join looks for each such pattern. A plain IN filter reads none of them, and the rest go where the
+    statistics rule NULLs out.
     """
     right = numbering.share(right)
     matched = numbering.column(BOOLEAN)
     node = join("mark", left, right, [*conditions, *tests], matched)
-    unknown: Expr
-    if len(tests) == 1 and isinstance(tests[0], Call):
-        sought, candidate = tests[0].args
-        has_null, has_row = numbering.column(BOOLEAN), numbering.column(BOOLEAN)
-        for found, extra in ((has_null, [call("is_null", [candidate])]), (has_row, [])):
+    unknown = [inexpressible(f"NOT IN over more than {_WIDEST_ROW} columns is not supported.", BOOLEAN)]
+    if len(tests) <= _WIDEST_ROW:
+        unknown = []
+        # For each test, each way not to be false: what it asks of the left row alone, and of the join.
+        ways = [
+            [(TRUE, test), (TRUE, call("is_null", test.args[1:])), (call("is_null", test.args[:1]), TRUE)]
+            for test in tests
+        ]
+        for pattern in islice(product(*ways), 1, None):  # The first is the match itself.
+            found = numbering.column(BOOLEAN)
             again, renamed = numbering.copy(right)
-            node = join("mark", node, again, [substitute(each, renamed) for each in (*conditions, *extra)], found)
-        unknown = call("or", [has_null, call("and", [call("is_null", [sought]), has_row])])
-    else:
-        unknown = inexpressible("IN over several columns is supported only as a plain filter.", BOOLEAN)
-    return extend(node, [(mark, call("or", [matched, call("and", [UNKNOWN, unknown])]))])
+            asked = (*conditions, *(of_join for _, of_join in pattern))
+            node = join("mark", node, again, [substitute(each, renamed) for each in asked], found)
+            unknown.append(call("and", [*(of_left for of_left, _ in pattern), found]))
+    return extend(node, [(mark, call("or", [matched, call("and", [UNKNOWN, call("or", unknown)])]))])

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from massively_duck.plan.bound.correlation import Decorrelation, Entangled
 from massively_duck.plan.bound.document import Json, require_unset
-from massively_duck.plan.bound.grouping import GroupingImport
+from massively_duck.plan.bound.grouping import GroupingImport, spellings
 from massively_duck.plan.bound.joins import full_join, join, membership
 from massively_duck.plan.bound.scalars import COMPARISONS, ScalarImport, inexpressible
 from massively_duck.plan.bound.values import collation, import_type, import_value
 from massively_duck.plan.bound.windows import import_window
 from massively_duck.plan.bound.wrappers import exists_subquery, scalar_subquery
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.expressions import FALSE, Call, Const, Expr, Ref
+from massively_duck.plan.expressions import FALSE, AggregateCall, Call, Const, Expr, Ref
 from massively_duck.plan.functions import FunctionCatalog
 from massively_duck.plan.logic import conjuncts
 from massively_duck.plan.numbering import Numbering
@@ -127,10 +127,13 @@ class TreeImport:
     def _distinct(self, entry: Json) -> Imported:
         node, columns = self._input(entry)
         keys = self.scalars.expressions(entry["distinct_targets"], columns)
-        if set(keys) == set(columns):
-            grouped = {column: self.numbering.column(column.type) for column in dict.fromkeys(columns)}
-            pairs = tuple((ref, column) for column, ref in grouped.items())
-            return Aggregate(node, pairs, ()), [grouped[column] for column in columns]
+        is_plain = entry["distinct_type"] == "DISTINCT" or set(keys) == set(columns)
+        if is_plain and set(columns) <= {value for key in keys for value in spellings(key)}:
+            groups = {key: self.numbering.column(key.type) for key in dict.fromkeys(keys)}
+            spelled = {ref: self.numbering.column(ref.type) for ref in columns if ref not in groups}
+            calls = tuple((new, AggregateCall("any_value", (old,), old.type)) for old, new in spelled.items())
+            grouped = Aggregate(node, tuple((ref, key) for key, ref in groups.items()), calls)
+            return grouped, [spelled.get(ref) or groups[ref] for ref in columns]
         order = self.scalars.order((entry.get("order_by") or {}).get("orders", ()), columns)
         if any(key.expr not in keys for key in order):
             return TopPerGroup(node, "row_number", keys, order, 1, self.numbering.column(BIGINT)), columns

@@ -21,8 +21,8 @@ from massively_duck.plan.traverse import Descent, filtered, nodes
 
 # Selectivities are compared as whole powers of this, so that a new literal seldom changes the order, and the kernel.
 _SELECTIVITY_STEP = 3
-# A probe with a residual runs after those that reject most rows, and before those that reject none.
-_RESIDUAL_RANK = -0.5
+# A probe by several keys, or that searches for a match, runs after those that reject most rows and before the others.
+_COSTLY_RANK = -0.5
 # Groups are easily overestimated, and can be reduced by the probe side's filters, so a table is the better spine.
 _AGGREGATED_WEIGHT = 1 / 4
 
@@ -164,7 +164,7 @@ class _JoinGraph:
             placed.append(child)
         return spine
 
-    def _rank_edge(self, parent: _Relation, child: _Relation) -> tuple[bool, bool, int] | None:
+    def _rank_edge(self, parent: _Relation, child: _Relation) -> tuple[bool, float, int] | None:
         """Lower is better; None unless a parent's row finds about one child row.
 
         An aggregated subquery is placed last, so that it can hang from the small table whose key it is grouped by.
@@ -174,7 +174,7 @@ class _JoinGraph:
             return None
         is_aggregated = _is_aggregated(child.node)
         one_to_one = self._estimator.likely_unique(parent.node, [key.left for key in keys])
-        return is_aggregated, not (is_aggregated and one_to_one), parent.depth
+        return is_aggregated, self._size(parent.node) if is_aggregated and one_to_one else math.inf, parent.depth
 
     def _assemble(self, relation: _Relation, is_spine: bool = False) -> Node:
         builds = {child: self._assemble(child) for child in relation.children}
@@ -218,8 +218,8 @@ class _JoinGraph:
         )
 
     def _rank_probe(self, join: Join) -> tuple[float, float, list[str]]:
-        share = self._estimator.survival(join)
+        share = self._estimator.survival(replace(join, residual=()) if join.keys else join)
         rank = float(round(math.log(share, _SELECTIVITY_STEP))) if share > 0 else -math.inf
-        if join.kind != "inner" and join.residual:
-            rank = _RESIDUAL_RANK
+        if len(join.keys) > 1 or (join.kind != "inner" and join.residual):
+            rank = max(rank, _COSTLY_RANK) if join.kind == "inner" else _COSTLY_RANK
         return rank, self._estimator.driving_rows(join.right), _label(join.right)

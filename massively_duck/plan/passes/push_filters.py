@@ -10,8 +10,9 @@ from collections.abc import Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
 
-from massively_duck.plan.expressions import FALSE, TRUE, Call, Expr, Ref, refs, substitute, walk
+from massively_duck.plan.expressions import FALSE, TRUE, Call, Const, Expr, Ref, refs, substitute, walk
 from massively_duck.plan.logic import (
+    MIRRORED,
     call,
     can_raise,
     conjuncts,
@@ -99,6 +100,7 @@ class _Pushdown:
         kind = _simplest_kind(node, predicates, build)
         conditions = conjuncts([*join_conditions(node), *(predicates if kind == "inner" else ())])
         to_left, above = ([], []) if kind == "inner" else _split(predicates, probe)
+        conditions += _carried(conditions, to_left)
         if kind in ("inner", "semi"):
             own, conditions = _split(conditions, probe)
             to_left += own + _implied(conditions, probe)
@@ -141,6 +143,19 @@ def _implied(predicates: Sequence[Expr], columns: AbstractSet[Ref]) -> list[Expr
             if all(own):
                 implied.append(call("or", [call("and", arm) for arm in own]))
     return implied
+
+
+def _carried(conditions: Sequence[Expr], probe_filters: Sequence[Expr]) -> list[Expr]:
+    """A column's comparisons with constants, for each column that the join equates with it."""
+    equated = [each.args for each in conditions if isinstance(each, Call) and each.name == "="]
+    return [
+        substitute(predicate, {column: other})
+        for predicate in (*conditions, *probe_filters)
+        if isinstance(predicate, Call) and predicate.name in MIRRORED and isinstance(predicate.args[1], Const)
+        for sides in equated
+        for column, other in (sides, sides[::-1])
+        if isinstance(column, Ref) and isinstance(other, Ref) and column == predicate.args[0]
+    ]
 
 
 def _growth(predicate: Expr, definitions: Mapping[Ref, Expr]) -> int:

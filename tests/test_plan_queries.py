@@ -1,0 +1,115 @@
+"""Plans give DuckDB's answers: for the queries in plan_queries/, and for generated joins and subqueries."""
+
+import random
+import re
+from pathlib import Path
+
+import pytest
+from plan_oracle import Database
+
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.operators import Aggregate, Join
+from massively_duck.plan.traverse import contains
+
+FOLDER = Path(__file__).with_name("plan_queries")
+
+
+def statements(name):
+    text = re.sub(r"^--.*$", "", (FOLDER / name).read_text(), flags=re.MULTILINE)
+    return [pytest.param(sql.strip(), id=" ".join(sql.split())[:70]) for sql in text.split(";") if sql.strip()]
+
+
+@pytest.fixture(scope="module")
+def database():
+    return Database((FOLDER / "tables.sql").read_text())
+
+
+@pytest.mark.parametrize("sql", statements("whole.sql"))
+def test_whole_query_is_accelerated(database, sql):
+    plan = database.check(sql)
+    assert not plan.leftover_tables
+    assert "Accelerated part 1" in plan.describe()
+
+
+@pytest.mark.parametrize("sql", statements("partial.sql"))
+def test_part_of_query_is_accelerated(database, sql):
+    assert database.check(sql).leftover_tables
+
+
+def test_cut_moves_below_what_is_unsupported(database):
+    def no_joins(node):
+        return NotAccelerated("test", "No joins.") if isinstance(node, Join) else None
+
+    sql = """WITH c AS (SELECT a, sum(b) n FROM t GROUP BY a)
+        SELECT count(*), sum(u.id) FROM u JOIN c USING (a) WHERE n < (SELECT max(n) FROM c)"""
+    plan = database.check(sql, no_joins)
+    [fragment] = plan.fragments
+    assert contains(fragment.root, Aggregate)
+    assert {table.table for table in plan.leftover_tables} == {"u"}
+    assert plan.declined[0].detail == "No joins."
+
+
+class Generator:
+    """Joins and nested subqueries over small tables with duplicates, NULLs and no rows."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.aliases = 0
+
+    def pick(self, *options):
+        return self.random.choice(options)
+
+    def column(self, scope):
+        return f"{self.pick(*scope, scope[-1])}.{self.pick('id', 'a', 'a')}"
+
+    def relation(self):
+        self.aliases += 1
+        grouped = "(SELECT count(*)::INT id, a FROM u GROUP BY a)"
+        computed = "(SELECT id, coalesce(a, 1) a FROM u WHERE b > 0)"
+        return self.pick("t", "u", "u", "v", "v", "c", grouped, computed, self.pick("nothing", "v")), f"r{self.aliases}"
+
+    def comparison(self, own, scope):
+        operator = self.pick("=", "=", "=", "=", "<", "<>", ">=", "IS NOT DISTINCT FROM")
+        return f"{self.column(own)} {operator} {self.pick(self.column(scope), self.column(scope), '2')}"
+
+    def source(self, outer, tables):
+        table, alias = self.relation()
+        text, own = f"{table} {alias}", [alias]
+        for _ in range(tables - 1):
+            table, alias = self.relation()
+            kind = self.pick("", "", "", "LEFT", "SEMI", "ANTI", *(() if outer else ("RIGHT", "FULL")))
+            conditions = " AND ".join(self.comparison([alias], own) for _ in range(self.pick(1, 1, 2)))
+            text += f" {kind} JOIN {table} {alias} ON {conditions}"
+            own += [] if kind in ("SEMI", "ANTI") else [alias]
+        return text, own
+
+    def subquery(self, scope, depth, value):
+        text, own = self.source(scope, self.pick(1, 1, 2))
+        conditions = [self.comparison(own, scope) for _ in range(self.pick(0, 1, 1, 2))]
+        conditions += [self.predicate(scope + own, depth + 1)] * (self.random.random() < 0.3)
+        return f"(SELECT {value.format(self.column(own))} FROM {text} WHERE {' AND '.join(conditions) or 'true'})"
+
+    def predicate(self, scope, depth=0):
+        column, negation = self.column(scope), self.pick("", "NOT")
+        forms = [
+            lambda: self.comparison(scope, scope),
+            lambda: f"{column} IS {negation} NULL",
+            lambda: f"{negation} EXISTS {self.subquery(scope, depth, '1')}",
+            lambda: f"{column} {negation} IN {self.subquery(scope, depth, self.pick('{}', 'DISTINCT {}'))}",
+            lambda: f"{column} >= {self.subquery(scope, depth, self.pick('count({})', 'min({})', 'sum({})'))}",
+            lambda: f"({self.predicate(scope, depth + 1)} {self.pick('OR', 'AND')} {self.predicate(scope, depth + 1)})",
+        ]
+        return self.pick(*(forms if depth < 2 else forms[:2]))()
+
+    def query(self):
+        text, own = self.source([], self.pick(1, 2, 2, 3, 4))
+        key = self.pick(self.column(own), self.predicate(own, 1))
+        return (
+            f"WITH c AS (SELECT min(id) id, a FROM t GROUP BY a) SELECT {key} k, count(*) n, sum({self.column(own)}) s"
+            f" FROM {text} WHERE {self.predicate(own)} GROUP BY 1"
+        )
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_generated_query(database, seed):
+    assert not database.check(Generator(seed).query()).leftover_tables
