@@ -40,6 +40,7 @@ _RECODE = Kernel(
     (
         Parameter("target", "u8", pointer=True),
         Parameter("source", "u8", pointer=True),
+        Parameter("nulls", "u8", pointer=True),
         Parameter("table", "u32", pointer=True),
         *(Parameter(name, "u64") for name in ("table_rows", "rows", "multiply", "add")),
         *(Parameter(name, "u32") for name in ("target_width", "source_width")),
@@ -154,12 +155,13 @@ class _CudaStream(Stream):
         multiply: int = 1,
         add: int = 0,
         table: Buffer | None = None,
+        nulls: Buffer | None = None,
     ) -> None:
         if rows == 0:
             return
         device, widths = self._device, (np.dtype(target_dtype).itemsize, np.dtype(source_dtype).itemsize)
         table_rows = table.nbytes // 4 if table else 0
-        arrays = (Array(target, rows * widths[0]), Array(source, rows * widths[1]))
+        arrays = (Array(target, rows * widths[0]), Array(source, rows * widths[1]), nulls and Array(nulls, rows))
         lookup = Array(table, table_rows) if table and table_rows else None
         arguments = (*arrays, lookup, table_rows, rows, int(multiply) % 2**64, int(add) % 2**64, *widths)
         blocks = min(-(-rows // device.shape.threads), 8 * device.shape.multiprocessors)

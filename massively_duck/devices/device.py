@@ -85,8 +85,9 @@ class Stream(ABC):
         multiply: int = 1,
         add: int = 0,
         table: Buffer | None = None,
+        nulls: Buffer | None = None,
     ) -> None:
-        """`target[i] = (table[source[i]] if table else source[i]) * multiply + add`, unsigned and wrapping."""
+        """`target[i] = (table[source[i]] if table else source[i]) * multiply + add`, wrapping; 0 where `nulls[i]`."""
 
     @abstractmethod
     def synchronize(self) -> None: ...

@@ -85,6 +85,7 @@ class HostStream(Stream):
         multiply: int = 1,
         add: int = 0,
         table: Buffer | None = None,
+        nulls: Buffer | None = None,
     ) -> None:
         values, result = _rows(source, source_dtype, rows), _rows(target, target_dtype, rows)
         if table is not None:
@@ -95,6 +96,8 @@ class HostStream(Stream):
             result *= result.dtype.type(multiply % modulus)
         if add:
             result += result.dtype.type(add % modulus)
+        if nulls is not None:
+            result *= _rows(nulls, np.dtype("u1"), rows) == 0
 
     def synchronize(self) -> None:
         pass

@@ -16,7 +16,7 @@ PRELUDE = Path(__file__).with_name("prelude.cuh")
 # What every CUDA version accepts as a kernel's parameters.
 MAX_ARGUMENT_BYTES = 4096
 
-SIZES = {"u8": 1, "u16": 2, "u32": 4, "i32": 4, "f32": 4, "u64": 8, "i64": 8, "f64": 8, "u128": 16, "i128": 16}
+SIZES = {f"{kind}{bits}": bits // 8 for kind in "uif" for bits in (8, 16, 32, 64, 128)} | {"Str": 16}
 _FLOAT_FORMATS = {"f32": "<f", "f64": "<d"}
 
 
@@ -50,6 +50,10 @@ class Kernel:
         """The part of the source that is not a header."""
         fields = "".join(f"  {p.ctype}{'*' if p.pointer else ''} {p.name};\n" for p in self.parameters)
         return f"struct Args {{\n{fields}}};\n\n{self.body}"
+
+    def array_bytes(self, arguments: Sequence[Argument]) -> int:
+        pairs = zip(self.parameters, arguments, strict=True)
+        return sum(SIZES[parameter.ctype] * array.length for parameter, array in pairs if isinstance(array, Array))
 
     @property
     def source(self) -> str:

@@ -15,6 +15,6 @@ template <class Args> INLINE void recode_rows(const Args& a) {
   for (u64 row = blockIdx.x * (u64)THREADS + threadIdx.x; row < a.rows; row += gridDim.x * (u64)THREADS) {
     u64 code = read_code(a.source, a.source_width, row);
     if (a.table) code = a.table[code < a.table_rows ? code : a.table_rows - 1];
-    write_code(a.target, a.target_width, row, code * a.multiply + a.add);
+    write_code(a.target, a.target_width, row, a.nulls && a.nulls[row] ? 0 : code * a.multiply + a.add);
   }
 }

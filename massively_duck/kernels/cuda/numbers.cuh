@@ -1,0 +1,53 @@
+// Comparisons and conversions that follow DuckDB's rules.
+
+// NaN equals itself and is the greatest value.
+template <class F> INLINE bool float_equal(F x, F y) { return (x == y) | ((x != x) & (y != y)); }
+template <class F> INLINE bool float_less(F x, F y) { return (x < y) | ((x == x) & (y != y)); }
+INLINE bool is_finite(f64 x) { return x - x == 0; }
+
+// Unsigned codes in the order of the values, from 0 for -infinity to one past +infinity for NaN.
+INLINE u64 float_code(f64 x) {
+  u64 bits = x != x ? 0x7FF0000000000001ull : __double_as_longlong(x);
+  return (bits >> 63 ? ~bits : bits | 1ull << 63) - 0x000FFFFFFFFFFFFFull;
+}
+INLINE u32 float_code(f32 x) {
+  u32 bits = x != x ? 0x7F800001u : __float_as_uint(x);
+  return (bits >> 31 ? ~bits : bits | 1u << 31) - 0x007FFFFFu;
+}
+INLINE f64 float_of_code(u64 code) {
+  code += 0x000FFFFFFFFFFFFFull;
+  return __longlong_as_double(code == 0xFFF0000000000001ull ? 0x7FF8000000000000ull : code >> 63 ? code ^ 1ull << 63 : ~code);
+}
+INLINE f32 float_of_code(u32 code) {
+  code += 0x007FFFFFu;
+  return __uint_as_float(code == 0xFF800001u ? 0x7FC00000u : code >> 31 ? code ^ 1u << 31 : ~code);
+}
+
+// DuckDB converts a 128-bit integer half by half, which can round twice.
+INLINE f64 to_double(i128 x) {
+  i64 high = x >> 64;
+  return high == -1 ? -(f64)~(u64)x - 1 : (f64)(u64)x + (f64)high * 18446744073709551616.0;
+}
+INLINE f64 to_double(i64 x) { return x; }
+INLINE f64 to_double(i32 x) { return x; }
+
+template <class T> INLINE T floor_divide(T x, T positive) { return x / positive - (x % positive < 0); }
+
+// Rounds half away from zero. `unit` is a power of ten above 1.
+template <class T> INLINE T round_divide(T x, T unit) { return (x / (unit / 2) + (x < 0 ? -1 : 1)) / 2; }
+
+// Intervals compare as microseconds, with 30 days to the month.
+INLINE i128 interval_micros(i128 x) {
+  return ((i128)(i32)x * 30 + (i32)(x >> 32)) * 86400000000ll + (i64)(x >> 64) / 1000;
+}
+
+// The first position in [0, count) at which `reached` holds, or `count`.
+template <class Test> INLINE u32 first_where(u32 count, Test reached) {
+  u32 low = 0;
+  while (count) {
+    u32 half = count / 2;
+    if (reached(low + half)) count = half;
+    else low += half + 1, count -= half + 1;
+  }
+  return low;
+}

@@ -1,0 +1,100 @@
+// The loop over a table's tiles, and the set of a tile's rows that are still wanted.
+
+constexpr u32 ZONE_ROWS = 65536, ZONE_TILES = ZONE_ROWS / TILE, NONE = ~0u, ALL_LANES = ~0u;
+
+INLINE u32 lane() { return threadIdx.x % WARP; }
+template <class T> INLINE T lesser(T x, T y) { return y < x ? y : x; }
+template <class T> INLINE T greater(T x, T y) { return y > x ? y : x; }
+
+template <class T> INLINE T warp_sum(T x) {
+  UNROLL for (u32 d = WARP / 2; d; d /= 2) x += __shfl_sync(ALL_LANES, x, lane() ^ d);
+  return x;
+}
+
+#ifdef ONE_THREAD_BLOCKS
+// A byte a row, so that the host's compiler turns filters into vector compares.
+struct Keep {
+  u8 kept[TILE];
+  INLINE Keep(u32 rows) {
+    __builtin_memset(kept, 1, TILE);
+    if (rows < TILE) __builtin_memset(kept + rows, 0, TILE - rows);
+  }
+  INLINE bool has(u32 j) const { return kept[j]; }
+  INLINE void narrow(u32 j, bool wanted) { kept[j] &= wanted; }
+  INLINE bool any() const { u8 some = 0; for (u32 j = 0; j < TILE; j++) some |= kept[j]; return some; }
+  INLINE u32 count() const { u32 n = 0; for (u32 j = 0; j < TILE; j++) n += kept[j]; return n; }
+};
+
+struct KeptRows {
+  u8 row[TILE];
+  u32 count = 0, at = 0;
+  INLINE KeptRows(const Keep& keep) {
+    for (u32 j = 0; j < TILE; j += 8) {
+      u64 eight;
+      __builtin_memcpy(&eight, keep.kept + j, 8);
+      for (; eight; eight &= eight - 1) row[count++] = j + __builtin_ctzll(eight) / 8;
+    }
+  }
+  INLINE bool more() const { return at < count; }
+  INLINE u32 take() { return row[at++]; }
+};
+
+template <class T> INLINE const T* load_tile(const T* column, u32 first) { return column + first; }
+#else
+struct Keep {
+  u32 kept;
+  INLINE Keep(u32 rows) : kept(rows < TILE ? (1u << rows) - 1 : (1u << TILE) - 1) {}
+  INLINE bool has(u32 j) const { return kept >> j & 1; }
+  INLINE void narrow(u32 j, bool wanted) { if (!wanted) kept &= ~(1u << j); }
+  INLINE bool any() const { return kept; }
+  INLINE u32 count() const { return __popc(kept); }
+};
+
+struct KeptRows {
+  u32 left;
+  INLINE KeptRows(const Keep& keep) : left(keep.kept) {}
+  INLINE bool more() const { return left; }
+  INLINE u32 take() { u32 j = __ffs(left) - 1; left &= left - 1; return j; }
+};
+
+// A tile in registers. It is copied as whole words, which makes the loads up to 16 bytes wide.
+template <class T> struct alignas(sizeof(T) * TILE > 16 ? 16 : sizeof(T) * TILE) Tile {
+  T value[TILE];
+  INLINE T operator[](u32 j) const { return value[j]; }
+};
+template <> struct alignas(8) Tile<u8> {
+  u32 word[TILE / 4];
+  INLINE u32 operator[](u32 j) const { return word[j / 4] >> j % 4 * 8 & 0xFF; }
+};
+template <> struct alignas(16) Tile<u16> {
+  u32 word[TILE / 2];
+  INLINE u32 operator[](u32 j) const { return word[j / 2] >> j % 2 * 16 & 0xFFFF; }
+};
+
+template <class T> INLINE Tile<T> load_tile(const T* column, u32 first) { return *(const Tile<T>*)(column + first); }
+#endif
+
+// Every row of the tile, unrolled: for short programs, over tiles in registers.
+#define EACH_ROW(j) UNROLL for (u32 j = 0; j < TILE; j++)
+// Only the kept rows, in a real loop: for long programs, which then compile once and read only what they reach.
+#define EACH_KEPT(j, keep) for (KeptRows j##s(keep); j##s.more();) if (const u32 j = j##s.take(); true)
+
+// A thread's tiles. `tiles` is a multiple of the warp size, so the lanes of a warp leave the loop together.
+struct Tiles {
+  const u32* zones;
+  u32 rows, tile, end, stride;
+
+  // `counted` is the true number of rows where an earlier kernel wrote them. `zones` lists those worth reading.
+  INLINE Tiles(u32 tiles, u32 capacity, const u32* counted, const u32* zones) : zones(zones) {
+    rows = counted ? lesser(*counted, capacity) : capacity;
+#ifdef ONE_THREAD_BLOCKS
+    tile = (u64)tiles * blockIdx.x / gridDim.x, end = (u64)tiles * (blockIdx.x + 1) / gridDim.x, stride = 1;
+#else
+    tile = blockIdx.x * blockDim.x + threadIdx.x, end = tiles, stride = gridDim.x * blockDim.x;
+#endif
+  }
+  INLINE bool more() const { return tile < end; }
+  INLINE void advance() { tile += stride; }
+  INLINE u32 first() const { return zones ? zones[tile / ZONE_TILES] * ZONE_ROWS + tile % ZONE_TILES * TILE : tile * TILE; }
+  INLINE Keep rows_from(u32 first) const { return Keep(first < rows ? rows - first : 0); }
+};

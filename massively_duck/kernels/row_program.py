@@ -1,0 +1,103 @@
+"""The fused kernel of one pipeline: a loop over tiles, in which each step narrows the rows that the next one sees."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from massively_duck.devices.kernel import Argument, Kernel
+from massively_duck.kernels.code import Weight
+from massively_duck.kernels.pipeline import Expansion, Pipeline, Row
+from massively_duck.kernels.supplies import Supplies
+from massively_duck.kernels.values import is_true
+from massively_duck.store.column import ZONE_ROWS, padded
+
+
+@dataclass(slots=True)
+class _Stage:
+    """One loop over a tile's rows."""
+
+    weight: Weight
+    tiles: dict[str, str]
+    lines: list[str]
+
+    def render(self) -> list[str]:
+        if self.weight is Weight.HEAVY:
+            loads = [f"const auto* {name} = {pointer} + first;" for pointer, name in self.tiles.items()]
+        else:
+            loads = [f"const auto {name} = load_tile({pointer}, first);" for pointer, name in self.tiles.items()]
+        loop = ("EACH_ROW(j)", "EACH_ROW(j) if (keep.has(j))", "EACH_KEPT(j, keep)")[self.weight]
+        body = [f"{loop} {{", "  const u32 row = first + j;", *(f"  {line}" for line in self.lines), "}"]
+        return ["if (keep.any()) {", *(f"  {line}" for line in (*loads, *body)), "}"]
+
+
+class RowProgram:
+    """Once made, it stands at a row that has passed every step. The sink writes on from there, then calls `kernel`."""
+
+    def __init__(self, supplies: Supplies, pipeline: Pipeline) -> None:
+        self.code = code = supplies.new_code()
+        self.pipeline = pipeline
+        self.before_sink: list[str] = []
+        self._setup: list[str] = []
+        self._finish: list[str] = []
+        self._stages: list[_Stage] = []
+        steps = list(pipeline.steps)
+        while steps and not isinstance(step := steps[0], Expansion):
+            with self._filter_stage() as row:
+                code.line(f"keep.narrow(j, {is_true(row.evaluate(step))});")
+            del steps[0]
+        code.weight = Weight.GUARDED
+        self.row = Row(code, pipeline, "row", tiles={})
+        for step in steps:
+            if isinstance(step, Expansion):
+                step.open(self.row)
+            else:
+                code.open(f"if ({is_true(self.row.evaluate(step))})")
+
+    @contextmanager
+    def _filter_stage(self) -> Iterator[Row]:
+        code, tiles = self.code, dict[str, str]()
+        code.weight = Weight.PURE
+        with code.scope():
+            yield Row(code, self.pipeline, "row", tiles=tiles)
+        stage, code.lines = _Stage(code.weight, tiles, code.lines), []
+        last = self._stages[-1] if self._stages else None
+        # Pure filters share a loop, so that all their loads are in flight together.
+        if last and last.weight is stage.weight is Weight.PURE:
+            last.tiles |= stage.tiles
+            last.lines += stage.lines
+        else:
+            self._stages.append(stage)
+
+    def writer(self, ctype: str, hint: str, *arguments: str) -> str:
+        """An object that each thread makes before its first row, and finishes after its last."""
+        name = self.code.name(hint)
+        self._setup.append(f"{ctype} {name}({', '.join(arguments)});")
+        self._finish.append(f"{name}.finish();")
+        return name
+
+    @property
+    def rows_visited(self) -> int:
+        extent = self.pipeline.extent
+        return padded(extent.rows) if extent.zones is None else extent.zone_count * ZONE_ROWS
+
+    def kernel(self, name: str, threads: str = "THREADS") -> tuple[Kernel, list[Argument]]:
+        code, extent = self.code, self.pipeline.extent
+        while code.depth:
+            code.close()
+        bounds = (
+            f"{code.scalar('visited', 'u32', self.rows_visited)} / TILE",
+            code.scalar("rows", "u32", extent.rows),
+            code.pointer("counted", "u32", extent.counted, 1),
+            code.pointer("zones", "u32", extent.zones, extent.zone_count),
+        )
+        loop = [
+            "const u32 first = tiles.first();",
+            "Keep keep = tiles.rows_from(first);",
+            *(line for stage in self._stages for line in stage.render()),
+            *self.before_sink,
+            *_Stage(code.weight, self.row.tiles or {}, code.lines).render(),
+        ]
+        head = f"for (Tiles tiles({', '.join(bounds)}); tiles.more(); tiles.advance()) {{"
+        return code.kernel(name, [*self._setup, head, *(f"  {line}" for line in loop), "}", *self._finish], threads)
