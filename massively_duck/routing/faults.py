@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+from pathlib import Path
+from traceback import extract_tb
 
 import duckdb
 
@@ -56,4 +58,6 @@ def _translate(error: BaseException) -> NotAccelerated:
             return NotAccelerated("out_of_memory", "The host ran out of memory; lower memory_limit or unpin tables.")
         case RecursionError():
             return NotAccelerated("too_deep", "The query is nested too deeply to accelerate.")
-    return NotAccelerated("internal_error", f"The accelerated route failed with {type(error).__name__}: {error}.")
+    places = [f" in {Path(frame.filename).name}:{frame.lineno}" for frame in extract_tb(error.__traceback__)[-1:]]
+    cause = f"{type(error).__name__}{''.join(places)}: {str(error).rstrip('.')}"
+    return NotAccelerated("internal_error", f"The accelerated route failed with {cause}.")

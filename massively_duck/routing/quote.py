@@ -108,8 +108,9 @@ def make_quote(
     rest_ms = _leftover_ms(prepared.plan, sources, rates, threads)
     duckdb_ms = rest_ms + rates.statement_ms
     zonemap_ms = kernel_ms = rest_ms
-    by_zones, zone_rows, pipelines = [], 0, 0
-    for part in prepared.parts:
+    by_zones, pipelines = [], 0
+    straddling = [_straddling_rows(part, holdings, device) for part in prepared.parts]
+    for part, rows in zip(prepared.parts, straddling, strict=True):
         has_joins = any(isinstance(node, Join) for node in nodes(part.root))
         work = count_work(specialise(part.root, holdings) if has_joins else part.root, holdings, streamed)
         duckdb_ms += rates.duckdb_ms(work.units, work.largest_scan, threads)
@@ -117,12 +118,10 @@ def make_quote(
         return_ms = fixed.RETURN_MS * slowdown + work.result_cells * fixed.RESULT_CELL_NS / 1e6
         part_ms = _kernel_ms(work, device, rates, threads)
         zones_win = False
-        if part.zones is not None:
-            rows = _straddling_rows(part, part.zones, holdings, device)
+        if rows is not None:
             zone_ms = _zone_ms(part, rows, rates)
             zonemap_ms += zone_ms + return_ms
-            zone_rows += rows
-            zones_win = prepared.zone_obstacle is not None and (rows == 0 or zone_ms < part_ms)
+            zones_win = None in straddling and (rows == 0 or zone_ms < part_ms)
             part_ms = zone_ms if zones_win else part_ms
         kernel_ms += part_ms + return_ms
         by_zones.append(zones_win)
@@ -131,9 +130,9 @@ def make_quote(
             detail = f"A join is estimated to yield {work.exploded_rows:,.0f} rows, more than memory_limit could hold."
             quote.obstacle = NotAccelerated("join_explodes", detail)
 
-    if prepared.zone_obstacle is None:
+    if None not in straddling:
         quote.run_ms[ZONEMAP] = zonemap_ms
-        quote.reads_no_rows = zone_rows == 0
+        quote.reads_no_rows = not any(straddling)
     if device.runs_kernels:
         quote.run_ms[KERNEL] = kernel_ms
     quote.run_ms[DUCKDB] = duckdb_ms
@@ -199,13 +198,16 @@ def _kernel_ms(work: Work, device: Device, rates: Rates, threads: int) -> float:
     return launch_ms + rates.kernel_ms(work.units, work.largest_scan, threads, device.name)
 
 
-def _straddling_rows(part: Part, zones: ZoneProgram, holdings: Holdings, device: Device) -> int:
+def _straddling_rows(part: Part, holdings: Holdings, device: Device) -> int | None:
+    """None if zone maps cannot serve the part, or its columns as they turned out."""
+    if part.zones is None:
+        return None
     tables = holdings.tables
     if all(name in tables and columns <= tables[name].columns.keys() for name, columns in part.columns.items()):
         try:
-            return zones.rows_to_read(tables)
+            return part.zones.rows_to_read(tables)
         except NotAccelerated:
-            return sum(holdings.rows(name) for name in part.columns)
+            return None
     if not any(isinstance(node, Filter) for node in nodes(part.root)):
         return 0
     # Only loading tells whether a column is clustered. With no kernels to justify that, hope for a range's two ends.

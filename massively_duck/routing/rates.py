@@ -33,7 +33,7 @@ _RATES = {
 DUCKDB_NS, CPU_NS, GPU_NS = ({unit: row[engine] for unit, row in _RATES.items()} for engine in range(3))
 
 REFERENCE_GPU_BYTES_PER_NS = 2500.0  # What `GPU_NS` assumes of a copy on the device, counting reads and writes.
-REFERENCE_STATEMENT_MS = 0.25  # DuckDB's time for an aggregate over a tiny table, where the times below hold.
+REFERENCE_STATEMENT_MS = 0.45  # DuckDB's time for an aggregate over a tiny table, where the times below hold.
 
 # Fixed costs, in milliseconds.
 PLANNING_MS = 2.5  # Binding a statement twice, for its plan and its names, and importing the plan.

@@ -176,10 +176,10 @@ class Router:
             quote = prepared.quote = make_quote(prepared, sources, self.residency, self.device, rates, threads)
         estimates = decision.estimates_ms = corrected(prepared, quote, self._corrections, proof_ms)
 
-        if route in estimates:
-            choice = Choice(route, "requested", route, waits=True)
-        elif route == ZONEMAP and prepared.zone_obstacle is not None:
+        if route == ZONEMAP and prepared.zone_obstacle is not None:
             raise _anew(prepared.zone_obstacle)
+        if route in estimates or route == ZONEMAP:
+            choice = Choice(route, "requested", route, waits=True)
         elif route == KERNEL or len(estimates) == 1:
             raise NotAccelerated("no_device", self.device.description)
         elif quote.obstacle is not None:
@@ -274,7 +274,7 @@ class Router:
         prepared, quote, choice, started, undisturbed, setup_ms = receipt
         shape, estimates, route = prepared.shape, decision.estimates_ms, choice.route
         spent_ms = estimates.get(route, 0.0)
-        if elapsed_ms is not None and decision.route == route:
+        if elapsed_ms is not None and route in estimates:
             # The caller's time includes planning; ours may include the wait for a lazy result to be fetched.
             observed_ms = min(elapsed_ms, (perf_counter() - started) * 1e3)
             if setup_ms:

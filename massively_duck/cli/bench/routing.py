@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from rich.console import Console
 from rich.table import Table
 
-import massively_duck
 from massively_duck.cli.bench.compare import Answer, difference
 from massively_duck.cli.bench.options import Options
 from massively_duck.cli.bench.routing_workloads import cold_workloads, small_statement_loops
+from massively_duck.client.opening import connect
 from massively_duck.routing.decision import DUCKDB, KERNEL, ROUTES
 
 SMALLEST_TABLE = 1000
@@ -84,7 +84,7 @@ def show(result: dict[str, Any], console: Console) -> None:
 
 
 def _sweep(options: Options) -> Iterator[dict[str, Any]]:
-    with massively_duck.connect(device=options.device, route="auto", memory_limit=options.memory_limit) as connection:
+    with connect(device=options.device, route="auto", memory_limit=options.memory_limit) as connection:
         rows = SMALLEST_TABLE
         while rows <= max(LARGEST_AT_SCALE_ONE * options.scale, SMALLEST_TABLE):
             _create_table(connection, rows)

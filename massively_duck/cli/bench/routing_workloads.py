@@ -10,9 +10,9 @@ from typing import Any
 
 import duckdb
 
-import massively_duck
 from massively_duck.cli.bench.data import tpch_folder
 from massively_duck.cli.bench.options import Options
+from massively_duck.client.opening import connect
 from massively_duck.plan.render_expression import quote_text
 
 DASHBOARD_QUERIES = 200
@@ -50,15 +50,13 @@ class _Stage:
         """The statements must leave the tables as they found them."""
         options = self._options
         duckdb_ms = ours_ms = math.inf
-        match, routes = True, []
+        match = True
         for _ in range(rounds):
             plain_ms, expected = _replay(self.plain, statements, lambda: None)
-            ours = massively_duck.connect(
-                self._name, device=options.device, route="auto", memory_limit=options.memory_limit
-            )
+            ours = connect(self._name, device=options.device, route="auto", memory_limit=options.memory_limit)
             self.plain.close()
             with ours:
-                routes = []
+                routes: list[str] = []
                 auto_ms, actual = _replay(ours, statements, _recorder(ours, routes))
                 self.plain = duckdb.connect(self._name)
             duckdb_ms, ours_ms = min(duckdb_ms, plain_ms), min(ours_ms, auto_ms)

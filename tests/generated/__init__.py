@@ -1,0 +1,1 @@
+"""Tests that generate their own tables, queries and schedules."""

@@ -1,0 +1,42 @@
+"""Runs one statement on both engines, where an error is an answer too."""
+
+import duckdb
+
+from massively_duck.cli.bench.compare import Answer, difference
+
+
+def outcome(connection, sql):
+    """An `Answer`, None for a statement with no result, or the error."""
+    try:
+        relation = connection.sql(sql)
+        return None if relation is None else Answer.of(relation)
+    except duckdb.Error as error:
+        return error.with_traceback(None)
+
+
+def mismatch(expected, actual, sql):
+    """How two outcomes differ, or None."""
+    if isinstance(expected, Answer) and isinstance(actual, Answer):
+        return difference(expected, actual, sql)
+    if type(expected) is type(actual):
+        return None
+    wanted, found = (
+        f"{each.table.num_rows} rows" if isinstance(each, Answer) else repr(each) for each in (expected, actual)
+    )
+    return f"expected {wanted}, got {found}"
+
+
+def judge(pair, sql):
+    """What is wrong with our answer or None, and the route that gave it, the reason for a decline, or "raised"."""
+    expected, actual = outcome(pair.plain, sql), outcome(pair.ours, sql)
+    problem = mismatch(expected, actual, sql)
+    if isinstance(expected, duckdb.BinderException | duckdb.ParserException):
+        return f"the generator wrote bad SQL: {expected}", "raised"
+    if isinstance(expected, duckdb.Error):
+        return problem, "raised"
+    decision = pair.ours.last_decision
+    if decision is None or decision.sql != sql:
+        return problem, "undecided"
+    if decision.reason in ("internal_error", "compile_failed", "device_error", "device_lost"):
+        problem = problem or decision.detail
+    return problem, decision.reason if decision.route == "duckdb" else decision.route
