@@ -110,7 +110,8 @@ def _write(run: Run, cursor: Cursor, columns: Sequence[Ref], room: int, heap_byt
         nulls_start = layout.reserve(room) if value.nullable else None
         layout.outputs.append(_Output(ref.type, dtype, start, nulls_start, dictionary_of(value)))
         if isinstance(value, Text):
-            heap = f"{region}, {code.scalar('heap', 'u32', heap_bytes)}, {code.pointer('used', 'u64', layout.heap_counter, 1)}"
+            used = code.pointer("used", "u64", layout.heap_counter, 1)
+            heap = f"{region}, {code.scalar('heap', 'u32', heap_bytes)}, {used}"
             code.line(f"write_view((u32*)&{element('u128', start)}, {value.text}, {heap});")
         else:
             if isinstance(value, Integer) and ref.type.name == "HUGEINT":

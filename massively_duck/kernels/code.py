@@ -94,7 +94,7 @@ class Code:
         self.weight = max(self.weight, weight)
 
     def scalar(self, hint: str, ctype: str, value: int | float, of: Hashable = None) -> str:
-        """An argument. Equal ones are shared only if they are `of` the same thing, so the text never hangs on values."""
+        """An argument. Equal ones are shared only if they are `of` the same thing, so no value shapes the text."""
         return self._declare(hint, ctype, False, value, None if of is None else (hint, ctype, value, of))
 
     def pointer(self, hint: str, ctype: str, buffer: Buffer | None, length: int = 0) -> str:

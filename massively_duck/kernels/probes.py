@@ -86,12 +86,12 @@ class Probe:
             return first
         found, link = code.define("u32", "0", "found"), code.name("link")
         more = link if single else f"{link} && !{found}"
-        with code.block(f"for (u32 {link} = {first}; {more}; {link} = {self.index.next_link(code, link)})"):
-            with code.block(f"if ({self._accepts(row, link)})"):
-                if single:
-                    code.fail_if(f"({found} != 0)", Check.SECOND_MATCH)
-                    code.line(f"if ({found}) break;")
-                code.line(f"{found} = {link};")
+        loop = f"for (u32 {link} = {first}; {more}; {link} = {self.index.next_link(code, link)})"
+        with code.block(loop), code.block(f"if ({self._accepts(row, link)})"):
+            if single:
+                code.fail_if(f"({found} != 0)", Check.SECOND_MATCH)
+                code.line(f"if ({found}) break;")
+            code.line(f"{found} = {link};")
         return found
 
     def _expand_inner(self, row: Row) -> None:

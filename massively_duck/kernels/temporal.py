@@ -1,4 +1,4 @@
-"""Dates and timestamps. Fixed lengths of time are arithmetic; calendars and time zones are left to DuckDB, in tables."""
+"""Dates and timestamps. Fixed lengths of time are arithmetic; DuckDB tabulates calendars and time zones."""
 
 from __future__ import annotations
 

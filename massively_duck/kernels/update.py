@@ -1,4 +1,4 @@
-"""What an aggregate's definition is written in: one row's effect on its group's state, and the way to read that state."""
+"""What aggregates are defined in: one row's effect on its group's state, and the way to read that state."""
 
 from __future__ import annotations
 

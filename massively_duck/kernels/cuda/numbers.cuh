@@ -5,6 +5,9 @@ template <class F> INLINE bool float_equal(F x, F y) { return (x == y) | ((x != 
 template <class F> INLINE bool float_less(F x, F y) { return (x < y) | ((x == x) & (y != y)); }
 INLINE bool is_finite(f64 x) { return x - x == 0; }
 
+INLINE u64 float_word(f64 x) { return __double_as_longlong(x); }
+INLINE f64 word_float(u64 word) { return __longlong_as_double(word); }
+
 // Unsigned codes in the order of the values, from 0 for -infinity to one past +infinity for NaN.
 INLINE u64 float_code(f64 x) {
   u64 bits = x != x ? 0x7FF0000000000001ull : __double_as_longlong(x);

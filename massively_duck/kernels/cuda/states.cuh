@@ -13,9 +13,6 @@ template <Op... ops> struct Words {
   static INLINE Op op(u32 w) { constexpr Op all[] = {ops...}; return all[w]; }
 };
 
-INLINE u64 float_word(f64 x) { return __double_as_longlong(x); }
-INLINE f64 word_float(u64 word) { return __longlong_as_double(word); }
-
 INLINE u64 merged(Op op, u64 x, u64 y) {
   return op == ADD ? x + y : op == FLOAT_ADD ? float_word(word_float(x) + word_float(y))
        : op == MAX ? greater(x, y) : op == OR ? x | y : x ^ y;
