@@ -1,0 +1,156 @@
+"""The path of one query that is worth planning: plan, proof, answer, hand-back, and a last look for changes."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import uuid
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from massively_duck.client import binding as binder
+from massively_duck.client.binding import Binding
+from massively_duck.client.handback import Delivery
+from massively_duck.client.session import Session
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.routing.decision import Decision
+from massively_duck.store.sources.snapshot import Snapshot
+
+# A first attempt may trust the last look at the database. Each later one takes a new look.
+ATTEMPTS = 3
+
+_SCALARS = (bool, int, float, str, bytes, type(None), decimal.Decimal, uuid.UUID)
+_KEYED = frozenset({*_SCALARS, datetime.date, datetime.time, datetime.datetime, datetime.timedelta})
+
+
+def statement_key(sql: str, parameters: Any) -> Hashable | None:
+    """None if the parameters' text would not tell their values apart."""
+    if not parameters:
+        return sql
+    values = parameters.values() if isinstance(parameters, Mapping) else parameters
+    return (sql, repr(parameters)) if _KEYED.issuperset(map(type, values)) else None
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One query on its way. `decision` is set once the router has made one, and `result` if it was accelerated."""
+
+    session: Session
+    sql: str
+    parameters: Any
+    key: Hashable | None
+    delivery: Delivery
+    heading: tuple[Any, ...] | None = None
+    label: str = ""  # The user's statement, if `sql` is only a part of it.
+    write: Callable[[str], Any] | None = None  # Runs the statement around the query.
+    decision: Decision | None = None
+    refusal: NotAccelerated | None = None
+    result: Any = None
+    binding: Binding | None = None
+    tables: list[pa.Table] | None = None
+    has_started: bool = False  # The rest of the query has been given to DuckDB, so a failure is the statement's own.
+
+    def run(self) -> None:
+        for attempt in range(ATTEMPTS):
+            if self._try(may_trust=not attempt):
+                return
+            self.result = self.decision = self.refusal = None
+        raise NotAccelerated("source_changed", "The query's tables kept changing while it ran.")
+
+    def current_binding(self) -> Binding:
+        """The statement's plan as of a new look at the database."""
+        session = self.session
+        session.database.instance.refresh()
+        session.find_transaction()
+        found = cached_binding(session, self.key)
+        if found is None:
+            found = binder.bind(session, self.sql, self.parameters, self.heading)
+            if self.key is not None and found.is_reusable:
+                session.bindings.keep(self.key, found)
+        return found
+
+    def _try(self, may_trust: bool) -> bool:
+        """False if something changed meanwhile, so that the outcome does not count."""
+        session, database = self.session, self.session.database
+        watch, delivery = database.watch, self.delivery
+        trusting = may_trust and self.write is None and session.is_in_autocommit and watch.is_settled()
+        binding = cached_binding(session, self.key) if trusting else None
+        unconfirmed = binding is not None and not watch.private
+        self.binding = binding = binding or self.current_binding()
+
+        leftovers = [table.stamp() for table in binding.leftovers]
+        snapshot = Snapshot(binding.needs, session.link, session.transaction)
+        try:
+            sql, evaluator = self.label or self.sql, session.evaluator()
+            answer = database.router.answer(binding.prepared, sql, snapshot.sources(), evaluator, session.route)
+        finally:
+            snapshot.close()
+        self.decision, self.tables, self.refusal = answer
+        if answer.tables is None:
+            return not (answer.refusal and (unconfirmed or (may_trust and answer.refusal.reason == "source_changed")))
+
+        def is_consistent() -> bool:
+            """Several tables were read at different moments, which is the same as at one if none has changed."""
+            if session.transaction is not None or (len(binding.needs) < 2 and not leftovers):
+                return True
+            return snapshot.is_current() and all(
+                table.stamp() == stamp and not table.is_being_written
+                for table, stamp in zip(binding.leftovers, leftovers, strict=True)
+            )
+
+        if binding.stamp.schema != database.ledger.schema and session.transaction is None:
+            return False
+        evaluator.check_interrupt()
+        rest = session.handback.stage(binding, answer.tables, delivery, counts=not watch.private)
+        if self.write is not None:
+            if not is_consistent():
+                return False
+            self.has_started = True
+            self.result = self.write(rest.sql)
+            return True
+
+        finished, self.has_started = database.census.finished, True
+        try:
+            self.result = session.handback.run(rest, delivery)
+        except duckdb.InterruptException:
+            raise
+        except duckdb.Error:
+            if unconfirmed:
+                return False
+            raise
+        query_id = session.handback.query_id() if rest.counts else 0
+        needs_quiet = unconfirmed or (bool(leftovers) and session.transaction is None)
+        quiet = not needs_quiet or (watch.is_quiet(query_id, finished) if query_id else watch.probe())
+        if quiet and is_consistent():
+            return True
+        if delivery.format != "execute":
+            self.result.close()
+        return False
+
+    def again(self, delivery: Delivery) -> Callable[[], Any]:
+        """Hands the same rows back in another form. Only for a query that leaves DuckDB no table to read."""
+        assert self.binding is not None and self.tables is not None
+        return partial(_hand_back, self.session, self.binding, self.tables, delivery)
+
+
+def _hand_back(session: Session, binding: Binding, tables: list[pa.Table], delivery: Delivery) -> Any:
+    rest = session.handback.stage(binding, tables, delivery, counts=not session.database.watch.private)
+    return session.handback.run(rest, delivery)
+
+
+def cached_binding(session: Session, key: Hashable | None) -> Binding | None:
+    found = session.bindings.get(key)
+    if (
+        isinstance(found, Binding)
+        and found.stamp == binder.stamp_of(session)
+        and binder.sees_committed_catalog(session)
+        and (not found.files or found.files_are_unchanged())
+        and (found.is_timeless or binder.is_timeless(session, found))
+    ):
+        return found
+    return None

@@ -1,0 +1,214 @@
+"""From a statement's text to its plan and its sources, by DuckDB's binder on the caller's own connection."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from massively_duck.client import native, origins
+from massively_duck.client.catalog import Names, may_read_clock, read_macros
+from massively_duck.client.screen import effect_of, shape_of
+from massively_duck.client.session import Session
+from massively_duck.client.stand_ins import StandIns, load_json
+from massively_duck.execute.support import unsupported
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.operators import TableName
+from massively_duck.plan.query import plan_query
+from massively_duck.routing.router import Prepared
+from massively_duck.store.source import Version
+from massively_duck.store.sources.files import Files
+from massively_duck.store.sources.origin import Origin
+from massively_duck.store.sources.table import Table
+
+NO_AGGREGATE = NotAccelerated("no_aggregate", "The query has no aggregate, so there is nothing to accelerate.")
+
+# A statement this long holds a list of values that would take longer to plan than to run.
+MOST_CHARACTERS = 500_000
+# Listing the macros costs about as much as this many binds, so after a change it waits until they have been spent.
+BINDS_PER_LISTING = 16
+
+_PLAN = "SELECT system.main.json_serialize_plan($1::VARCHAR, optimize := false)"
+_FAILED = '{"error":true'
+_STRING = r'"(?:[^"\\]|\\.)*+"'
+_SCANNED = re.compile(rf'"qualified_name":\{{"path":(\[{_STRING}(?:,{_STRING})*+\])')
+_ALIAS = re.compile(r'"alias":"((?:[^"\\]|\\.)++)"')
+
+
+class Stamp(NamedTuple):
+    """While this stays the same, so does what a statement binds to, but for files and the clock."""
+
+    schema: int
+    epoch: int
+    settings: Hashable
+
+
+class Heading(NamedTuple):
+    """What was learnt from the last statement of the same shape."""
+
+    names: list[str]
+    aliases: list[str]
+    has_stand_ins: bool
+    files: Mapping[Origin, Version]
+
+
+@dataclass(eq=False)
+class Binding:
+    text: str
+    stamp: Stamp
+    prepared: Prepared
+    names: list[str]
+    types: list[Any] | None  # None if DuckDB was not asked for them.
+    needs: Mapping[Origin, frozenset[str]]
+    leftovers: tuple[Table, ...]
+    from_items: Mapping[TableName, str]
+    files: Mapping[Origin, Version]
+    is_reusable: bool
+    held: list[object] = field(default_factory=list)
+    is_timeless: bool | None = None
+    answered_in_arrow: bool = False
+
+    def files_are_unchanged(self) -> bool:
+        return all(isinstance(files, Files) and files.look() == version for files, version in self.files.items())
+
+
+class Declined(NamedTuple):
+    stamp: Stamp
+    refusal: NotAccelerated
+
+
+class Bound(NamedTuple):
+    plan_json: str
+    tables: dict[TableName, Table]  # By their names in the plan.
+    stand_ins: StandIns
+
+
+def stamp_of(session: Session) -> Stamp:
+    database = session.database
+    return Stamp(database.ledger.schema, database.watch.epoch, session.evaluator().settings.fingerprint)
+
+
+def sees_committed_catalog(session: Session) -> bool:
+    database, transaction = session.database, session.transaction
+    if database.ledger.schema_is_changing():
+        return False
+    return transaction is None or (
+        database.ledger.schema <= transaction.began and database.watch.alarms == transaction.alarms
+    )
+
+
+def names_of(session: Session, stamp: Stamp) -> Names:
+    if not sees_committed_catalog(session):
+        return Names(session.link, stamp)
+    if session.names is None or session.names.stamp != stamp:
+        session.names = Names(session.link, stamp)
+    return session.names
+
+
+def serialise(session: Session, text: str, stamp: Stamp, expect_stand_ins: bool = False) -> Bound:
+    def plan_of(sql: str) -> str:
+        return session.link.rows(_PLAN, [sql])[0][0]  # type: ignore[no-any-return]
+
+    stand_ins = StandIns(session, names_of(session, stamp))
+    plan_json = None if expect_stand_ins else plan_of(text)
+    if plan_json is None or plan_json.startswith(_FAILED):
+        replaced = stand_ins.replace(text)
+        if plan_json is None or replaced != text:
+            plan_json = plan_of(replaced)
+    if plan_json.startswith(_FAILED):
+        cause = json.loads(plan_json)["error_message"].splitlines()[0].rstrip(".")
+        if "serializ" in cause.lower():
+            raise NotAccelerated("source", "The query reads something other than tables, Parquet, CSV or data frames.")
+        raise NotAccelerated("no_plan", f"DuckDB gave no plan: {cause}.")
+
+    tables, checked_under = {}, stamp if sees_committed_catalog(session) else None
+    for listed in set(_SCANNED.findall(plan_json)):
+        path = tuple(json.loads(listed))
+        if len(path) != 3:
+            raise NotAccelerated("source", f"{'.'.join(path)} is in a nested schema.")
+        tables[TableName(*path)] = origins.table(session, path, checked_under)
+    if stand_ins.origins:
+        plan = load_json(plan_json)
+        stand_ins.restore(plan)
+        plan_json = json.dumps(plan, separators=(",", ":"))
+    return Bound(plan_json, tables, stand_ins)
+
+
+def bind(session: Session, sql: str, parameters: Any, known: tuple[Any, ...] | None = None) -> Binding:
+    """Raises `NotAccelerated`. `known` is a relation's (catalog state, names, types), which may save a bind."""
+    if len(sql) > MOST_CHARACTERS:
+        raise NotAccelerated("too_large", f"The statement is longer than {MOST_CHARACTERS:,} characters.")
+    database, stamp, is_committed = session.database, stamp_of(session), sees_committed_catalog(session)
+    text = native.with_literals(sql, parameters) if parameters else sql
+    shape = shape_of(text), stamp, session.is_plain_cursor or session.number
+    like = database.headings.get(shape)
+    try:
+        plan_json, tables, stand_ins = serialise(session, text, stamp, like is not None and like.has_stand_ins)
+    except NotAccelerated:
+        if effect_of(sql).may_aggregate:
+            raise
+        raise NotAccelerated(NO_AGGREGATE.reason, NO_AGGREGATE.detail) from None
+    if "LOGICAL_AGGREGATE" not in plan_json and "LOGICAL_DISTINCT" not in plan_json:
+        raise NotAccelerated(NO_AGGREGATE.reason, NO_AGGREGATE.detail)
+
+    # A name that the plan holds as an alias cannot have changed while the plan's aliases stay the same.
+    aliases, files = _ALIAS.findall(plan_json), stand_ins.file_versions
+    is_settled = is_committed and not stand_ins.reads_variables
+    types: list[Any] | None = None
+    if known is not None and is_settled and not files and known[0] == stamp[:2]:
+        names, types = known[1:]
+    elif like and is_settled and (like.aliases, like.files) == (aliases, files) and set(like.names) <= set(aliases):
+        names = like.names
+    else:
+        names, types = session.link.bind(sql, parameters or None)
+    database.headings.keep(shape, Heading(names, aliases, bool(stand_ins.origins), files))
+
+    renamed = {name: table.name for name, table in tables.items() if name != table.name}
+    key = hashlib.sha256(plan_json.encode()).digest(), *names, *renamed.values(), stamp.settings
+    prepared = database.plans.get(key)
+    if prepared is None:
+        plan = plan_query(plan_json, names, session.evaluator(), unsupported, database.function_catalog, renamed)
+        prepared = database.router.prepare(plan)
+        if not plan.reads_clock:
+            database.plans.keep(key, prepared)
+    plan = prepared.plan
+    if plan.reads_clock and session.transaction is not None:
+        raise NotAccelerated("transaction", "The query reads the clock, which stands still inside a transaction.")
+
+    by_name = {origin.name: origin for origin in (*tables.values(), *stand_ins.origins)}
+    needs: dict[Origin, frozenset[str]] = {}
+    for fragment in plan.fragments:
+        for name, columns in fragment.columns.items():
+            needs[by_name[name]] = needs.get(by_name[name], frozenset()) | columns
+    leftovers = [by_name[name] for name in plan.leftover_tables]
+    return Binding(
+        text,
+        stamp,
+        prepared,
+        names,
+        types,
+        needs,
+        tuple(origin for origin in leftovers if isinstance(origin, Table)),
+        {origin.name: origin.from_item for origin in leftovers},
+        files,
+        is_reusable=is_settled and not plan.reads_clock,
+        held=stand_ins.held,
+    )
+
+
+def is_timeless(session: Session, binding: Binding) -> bool:
+    """Whether the binder cannot have folded a clock into the plan. False also while finding out would not pay."""
+    if binding.is_timeless is None:
+        database, names = session.database, names_of(session, binding.stamp)
+        owner = database if session.is_plain_cursor else session
+        state = database.macros_changed, 0 if database.watch.private else database.watch.epoch
+        if owner.macros is None or owner.macros[0] != state:
+            names.repeats += 1
+            if owner.macros is not None and names.repeats < BINDS_PER_LISTING:
+                return False
+            owner.macros = state, read_macros(session.link) if any(state) else []
+        binding.is_timeless = not may_read_clock(binding.text, [*names.definitions, *owner.macros[1]])
+    return binding.is_timeless

@@ -1,0 +1,113 @@
+"""The names in the caller's catalog: its views, to look inside them, and whatever may hide a clock."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from massively_duck.client import native
+from massively_duck.store.freshness.link import Link
+from massively_duck.store.freshness.watch import TEMPORARY
+
+_ENTRIES = """
+SELECT database_name, schema_name, view_name, sql FROM system.main.duckdb_views() WHERE NOT internal
+UNION ALL SELECT database_name, schema_name, table_name, NULL FROM system.main.duckdb_tables()
+"""
+_DEFINITIONS = """
+SELECT view_name, sql FROM system.main.duckdb_views() WHERE NOT internal
+UNION ALL SELECT table_name, sql FROM system.main.duckdb_tables() WHERE system.main.contains(sql, 'GENERATED')
+"""
+_MACROS = """
+SELECT function_name, macro_definition FROM system.main.duckdb_functions() WHERE macro_definition IS NOT NULL
+AND NOT internal
+"""
+_HOME = "SELECT system.main.current_database(), system.main.current_schema()"
+
+# Functions that the binder may fold into a constant that differs at the next bind, though no statement ran between.
+_CLOCK = re.compile(
+    r"\b(?:now|today|age|ago|localtime\w*|current_(?:date|time\w*|local\w*|query\w*|transaction_id|connection_id)"
+    r"|get_current_\w+|transaction_timestamp|pg_\w+_time|txid_current|random|query|query_table)\b\"?\s*\("
+    r"|\b(?:current_(?:date|time\w*)|localtime\w*)\b"
+)
+
+
+class Entry(NamedTuple):
+    catalog: str
+    schema: str
+    name: str
+    sql: str | None  # None for a table.
+
+    def answers_to(self, qualifiers: Sequence[str]) -> bool:
+        catalog, schema = self.catalog.lower(), self.schema.lower()
+        return [part.lower() for part in qualifiers] in (
+            [],
+            [schema],
+            [catalog, schema],
+            [catalog] * (schema == "main"),
+        )
+
+    def definition(self) -> tuple[str, str]:
+        """A view's query, and the list of names that it gives the columns, if any."""
+        assert self.sql is not None
+        sql, columns_start = self.sql, None
+        for offset, token in native.tokens(sql):
+            if token.startswith("(") and columns_start is None:
+                columns_start = offset
+            elif token == "AS":
+                return native.strip_semicolons(sql[offset + 2 :]), sql[columns_start or offset : offset]
+        raise ValueError(f"not a view: {sql}")
+
+
+class Names:
+    """Read lazily, and good for as long as `stamp` is the catalog's."""
+
+    def __init__(self, link: Link, stamp: object) -> None:
+        self.stamp = stamp
+        self.repeats = 0
+        self._link = link
+
+    @cached_property
+    def _entries(self) -> dict[str, list[Entry]]:
+        entries = defaultdict(list)
+        for row in self._link.rows(_ENTRIES):
+            entries[row[2].lower()].append(Entry(*row))
+        return dict(entries)
+
+    @cached_property
+    def _home(self) -> tuple[str, str]:
+        return self._link.rows(_HOME)[0]  # type: ignore[no-any-return]
+
+    def candidates(self, path: Sequence[str]) -> list[Entry]:
+        return [entry for entry in self._entries.get(path[-1].lower(), ()) if entry.answers_to(path[:-1])]
+
+    def resolve(self, path: Sequence[str]) -> Entry | None:
+        """What a name that DuckDB finds stands for, where that is beyond doubt."""
+        found = self.candidates(path)
+        if len(found) > 1 and len(path) == 1:
+            temporary = [entry for entry in found if entry.catalog == TEMPORARY]
+            found = temporary or [entry for entry in found if entry[:2] == self._home]
+        return found[0] if len(found) == 1 else None
+
+    @cached_property
+    def definitions(self) -> list[tuple[str, str]]:
+        return self._link.rows(_DEFINITIONS)
+
+
+def read_macros(link: Link) -> list[tuple[str, str]]:
+    """Slow: DuckDB lists every function that it has."""
+    return link.rows(_MACROS)
+
+
+def may_read_clock(sql: str, definitions: Sequence[tuple[str, str]]) -> bool:
+    """Whether the statement, or any view or macro whose name occurs in it, and so on, mentions a clock."""
+    texts, unseen = [sql.lower()], list(definitions)
+    for text in texts:
+        if _CLOCK.search(text):
+            return True
+        mentioned = [entry for entry in unseen if not entry[0].replace("_", "").isalnum() or entry[0].lower() in text]
+        unseen = [entry for entry in unseen if entry not in mentioned]
+        texts += [definition.lower() for _, definition in mentioned]
+    return False

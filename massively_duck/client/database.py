@@ -1,0 +1,184 @@
+"""What all our connections to one DuckDB database share: the router, the proofs, the sources and the plans."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Hashable
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import duckdb
+
+from massively_duck.client.options import Options
+from massively_duck.client.results import ResultFunctions
+from massively_duck.client.settings import Values, read_settings
+from massively_duck.plan.functions import FunctionCatalog
+from massively_duck.routing.router import Router
+from massively_duck.store.freshness.ledger import Ledger
+from massively_duck.store.freshness.link import Census, Link
+from massively_duck.store.freshness.watch import Watch
+from massively_duck.store.sources.origin import Instance, Origin
+from massively_duck.store.sources.table import Table
+
+if TYPE_CHECKING:
+    from massively_duck.client.binding import Binding, Declined, Heading
+    from massively_duck.client.session import Session
+    from massively_duck.routing.router import Prepared
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+MOST_PLANS = 512
+MOST_TIMINGS = 4096
+# Table sizes only decide whether to try planning, so a loop of inserts need not ask for them more often than this.
+SIZES_LAST_S = 0.5
+
+_LARGEST = "SELECT coalesce(system.main.max(estimated_size), 0) FROM system.main.duckdb_tables()"
+
+_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+
+
+class Recent(dict[K, V]):
+    """A dictionary that forgets its older half when it is full."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()
+        self._capacity = capacity
+
+    def keep(self, key: K, value: V) -> V:
+        if len(self) >= self._capacity:
+            for old in list(self)[: self._capacity // 2]:
+                self.pop(old, None)
+        self[key] = value
+        return value
+
+
+class Lender:
+    """The plain connection given to `load`, which its owner may go on using."""
+
+    def __init__(self) -> None:
+        self.link: weakref.ref[Link] | None = None
+        self.thread = threading.get_ident()  # The last to use it through us.
+        self.is_calling = False  # It is running a query that only reads, and waits for one of our SQL functions.
+
+    def is_idle(self) -> bool:
+        """Asks only from the connection's own thread: from another, asking could make its owner's next call fail."""
+        link = self.link() if self.link else None
+        return self.is_calling or (link is not None and threading.get_ident() == self.thread and link.is_idle())
+
+
+class Database:
+    def __init__(
+        self, keeper: duckdb.DuckDBPyConnection, options: Options, *, private: bool, lent: bool, background: bool = True
+    ) -> None:
+        """`keeper` is ours alone and outlives the users' connections. It runs nothing itself, so it is never busy."""
+        try:
+            self.router = Router(*options.of_router)
+        except BaseException:
+            keeper.close()
+            raise
+        self.options = options
+        self.function_catalog = FunctionCatalog()
+        self.census = Census()
+        self.keeper = Link(keeper, self.census)
+        self.ledger = Ledger()
+        self.lender = lender = Lender()
+        self.watch = watch = Watch(self.keeper.cursor(), self.ledger, private=private, lent=lent)
+        self.instance = Instance(
+            self.ledger, watch, self.keeper.cursor, lambda: watch.refresh(lender.is_idle), background
+        )
+        self.results = ResultFunctions(self.keeper)
+        self.sessions: weakref.WeakValueDictionary[int, Session] = weakref.WeakValueDictionary()
+        self.lock = threading.RLock()
+        self.closed = False
+
+        self.origins: dict[Hashable, Origin] = {}
+        self.abandoned: deque[Hashable] = deque()  # Keys of origins that the garbage collector found gone.
+        self.bindings: Recent[Hashable, Binding | Declined] = Recent(
+            MOST_PLANS
+        )  # Of cursors with nothing of their own.
+        self.plans: Recent[Hashable, Prepared] = Recent(MOST_PLANS)
+        self.headings: Recent[Hashable, Heading] = Recent(MOST_PLANS)
+        self.syntax: Recent[str, Any] = Recent(MOST_PLANS)
+        self.duckdb_ms: Recent[Hashable, float] = Recent(MOST_TIMINGS)
+        self.slow_shapes: Recent[str, bool] = Recent(MOST_TIMINGS)  # False once found to have no aggregate.
+        self.macros_changed = 0
+        self.macros: tuple[Hashable, list[tuple[str, str]]] | None = None
+        self.function_host: Link | None = None
+        self.functions: str | None = None  # The prefix of the SQL functions' UDFs, once they exist.
+
+        self._defaults: tuple[Hashable, Values] | None = None
+        self._largest = (-1, -1, 0.0, 0)
+        self._shut_down = weakref.finalize(self, _shut_down, self.router, self.keeper)
+        _databases.add(self)
+
+    def close(self) -> None:
+        self.closed = True
+        self._shut_down()
+        for cache in (self.origins, self.bindings, self.plans):
+            cache.clear()
+
+    def defaults(self) -> Values:
+        """The settings of a new cursor."""
+        stamp, known = (self.ledger.schema, self.watch.alarms), self._defaults
+        if known is None or known[0] != stamp:
+            with closing(self.keeper.cursor()) as link:
+                known = self._defaults = stamp, read_settings(link)
+        return known[1]
+
+    def largest_source_rows(self) -> int:
+        """Of the tables, and of the files and frames that are resident."""
+        held = (
+            self.router.residency.peek(origin.name) for origin in list(self.origins.values()) if origin.kind != "table"
+        )
+        return max([self._largest_table_rows(), *(table.rows for table in held if table)])
+
+    def _largest_table_rows(self) -> int:
+        clock, schema, asked, rows = self._largest
+        if clock != self.ledger.clock or not self.watch.private:
+            now = time.monotonic()
+            if schema != self.ledger.schema or now - asked > SIZES_LAST_S:
+                with closing(self.keeper.cursor()) as link:
+                    ((rows,),) = link.rows(_LARGEST)
+                self._largest = self.ledger.clock, self.ledger.schema, now, rows
+        return rows
+
+    def forget(self, key: Hashable) -> None:
+        origin = self.origins.pop(key, None)
+        if origin is not None:
+            self.router.residency.unpin(origin.name)
+
+    def sweep(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self.forget(self.abandoned.popleft())
+
+    def free_rewritten(self) -> None:
+        """Frees at once the columns that writes have made useless. Pins stay."""
+        residency = self.router.residency
+        for origin in list(self.origins.values()):
+            if isinstance(origin, Table) and origin.has_dead_copies():
+                residency.drop(origin.name)
+
+
+def _shut_down(router: Router, keeper: Link) -> None:
+    if not router.forked:
+        router.close()
+        with suppress(duckdb.Error):
+            keeper.close()
+
+
+def _after_fork() -> None:
+    """A thread of the parent may have held these locks."""
+    for database in _databases:
+        database.ledger.lock = threading.RLock()
+        database.lock = threading.RLock()
+        database.census.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

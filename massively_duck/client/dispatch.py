@@ -1,0 +1,331 @@
+"""Sends each statement on its way: straight to DuckDB, or through planning and the router."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Hashable
+from functools import partial
+from time import perf_counter
+from typing import Any, NamedTuple, TypeVar
+
+import duckdb
+
+from massively_duck.client import native
+from massively_duck.client.accelerate import Attempt, cached_binding, statement_key
+from massively_duck.client.binding import NO_AGGREGATE, Binding, Declined, stamp_of
+from massively_duck.client.embedded import split_write, with_pivot_values
+from massively_duck.client.handback import EXECUTE, Delivery
+from massively_duck.client.inspection import REQUESTED
+from massively_duck.client.screen import UNKNOWN, Effect, effect_of, shape_of
+from massively_duck.client.session import Session
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.routing.decision import Decision
+from massively_duck.routing.router import NOT_WORTH_PLANNING
+from massively_duck.store.freshness.ledger import SCHEMA
+
+T = TypeVar("T")
+Plain = Callable[[Any, Any], Any]
+
+log = logging.getLogger("massively_duck")
+
+# A query that took DuckDB this long, a few times the cost of a plan, is planned the next time that its shape comes,
+# even if it shows no aggregate (a view or a macro may hide one) or reads no large table (it may read files).
+SLOW_MS = 4.0
+ROWS_OF_A_SLOW_QUERY = 10_000_000
+
+FORKED = NotAccelerated("forked", "A forked child cannot use its parent's device; connect again in the child.")
+BUSY = NotAccelerated("busy", "The connection is in use by another call; give each thread its own cursor.")
+CHANGE_SCHEMA = Effect("other", (SCHEMA,), statements=0)
+_ARROW = Delivery("arrow")
+# Refusals that may end though the catalog and the settings stay the same.
+_PASSING = ("source", "source_changed", "transaction", "no_plan", "planning_failed")
+
+
+class Unplanned(NamedTuple):
+    """Stands for the decision on a query with no aggregate until someone asks for it."""
+
+    sql: str
+    elapsed_ms: float
+
+
+class HeldResult(NamedTuple):
+    """The result of `execute` as Arrow, made because the statement's last result was fetched so."""
+
+    result: Any
+    as_rows: Callable[[], Any]
+    is_fetched: bool = False
+
+
+class Dispatcher:
+    def __init__(self, session: Session, install_functions: Callable[[Session], None]) -> None:
+        self.session = session
+        self.held: HeldResult | None = None
+        self.executed: Binding | None = None  # Of the last `execute`, if it was accelerated.
+        self._install_functions = install_functions
+        self._accelerates = True
+
+    def execute(self, query: Any, parameters: Any) -> Any:
+        session, link = self.session, self.session.link
+        self.held = self.executed = None
+        sql = query.query if isinstance(query, duckdb.Statement) else query
+        if not isinstance(sql, str):
+            return link.raw.execute(query, parameters)
+        effect = effect_of(sql)
+        link.may_discard = True
+        try:
+            if session.has_unfinished_writes:
+                link.discard_result()
+                session.finish_writes()
+            if effect.kind == "script":
+                last = self._last_statement(sql)
+                if last is None or effect_of(last).kind != "query":
+                    return self.perform(self.session.effect_of_script(sql), link.raw.execute, query, parameters)
+                link.discard_result()
+                query = sql = self.run_all_but_last(sql, parameters)[1]
+                effect = effect_of(sql)
+            return self._dispatch(query, sql, parameters, effect, EXECUTE, link.raw.execute, None)
+        finally:
+            link.may_discard = False
+
+    def execute_many(self, query: Any, rows: Any) -> Any:
+        session = self.session
+        self.held = self.executed = None
+        sql = query.query if isinstance(query, duckdb.Statement) else query
+        effect = effect_of(sql) if isinstance(sql, str) else UNKNOWN
+        is_listed = isinstance(rows, list | tuple) and len(rows) > 0
+        if effect.kind == "query" and effect.may_aggregate and is_listed:
+            for parameters in rows:
+                result = self.execute(query, parameters)
+            return result
+        if effect.kind == "script":
+            effect = self.session.effect_of_script(sql)
+        elif effect.statements and is_listed:
+            effect = effect._replace(statements=len(rows) + 1)  # One more prepares it.
+        return self.perform(effect, session.link.raw.executemany, query, rows)
+
+    def submit(
+        self, sql: str, values: Any, format: str, batch_size: int, heading: tuple[Any, ...] | None = None
+    ) -> Any:
+        """Runs the statement of a relation."""
+        if self.held is not None:
+            self.release_held()
+        effect = effect_of(sql)
+        if effect.kind == "script":
+            effect = self.session.effect_of_script(sql)._replace(kind="script")
+        self.session.finish_writes()
+
+        def plain(query: str, parameters: Any) -> Any:
+            return native.submit(self.session.link.raw, query, parameters, format, batch_size)
+
+        return self._dispatch(sql, sql, values, effect, Delivery(format, batch_size), plain, heading)
+
+    def relation(self, query: Any, alias: str, parameters: Any) -> Any:
+        session, database = self.session, self.session.database
+        if isinstance(query, str):
+            binding = session.bindings.get(query)
+            if isinstance(binding, Binding) and parameters is None and self._is_still_bound(query):
+                return native.known_relation(self, query, alias, binding.names, binding.types or [])
+            if not session.has_functions and effect_of(query).calls_functions:
+                self._install_functions(session)
+        bound_under = database.ledger.schema, database.watch.epoch
+        made = native.CONSTRUCTORS["sql"](native.Seam(self), query, alias=alias, params=parameters)
+        return native.adopt(made, self, bound_under)
+
+    def run_all_but_last(self, script: str, parameters: Any) -> tuple[Any, ...]:
+        raw = self.session.link.raw
+        if effect_of(script).kind != "script":
+            return native.run_all_but_last(raw, script, parameters)
+        self.release_held()
+        effect = self.session.effect_of_script(script, without_last=True)
+        return self.perform(effect, partial(native.run_all_but_last, raw), script, parameters)
+
+    def change_schema(self, call: Callable[[], T]) -> T:
+        self.release_held()
+        return self.perform(CHANGE_SCHEMA, call)
+
+    def perform(self, effect: Effect, call: Callable[..., T], *arguments: Any) -> T:
+        session = self.session
+        if effect.calls_functions:
+            if not session.has_functions:
+                self._install_functions(session)
+            return session.perform_calling(effect, call, *arguments)
+        return session.perform(effect, call, *arguments)
+
+    def unrecorded(self) -> Dispatcher:
+        """One for the same connection that sends everything straight to DuckDB."""
+        dispatcher = Dispatcher(self.session, self._install_functions)
+        dispatcher._accelerates = False
+        return dispatcher
+
+    def release_held(self) -> None:
+        """Gives the connection the result that `execute` would have left, for a caller who wants it another way."""
+        held, self.held = self.held, None
+        if held is not None:
+            held.as_rows()
+            if held.is_fetched:
+                self.session.link.raw.fetchall()
+            elif self.executed is not None:
+                self.executed.answered_in_arrow = False
+
+    def _dispatch(
+        self, query: Any, sql: str, parameters: Any, effect: Effect, delivery: Delivery, plain: Plain, heading: Any
+    ) -> Any:
+        session, database = self.session, self.session.database
+        if effect.calls_functions or (effect.kind != "query" and not effect.may_aggregate) or not self._accelerates:
+            return self.perform(effect, plain, query, parameters)
+
+        started = perf_counter()
+        if not effect.may_aggregate and session.route not in ("zonemap", "kernel"):
+            slow_shapes = database.slow_shapes
+            if not (slow_shapes and slow_shapes.get(shape_of(sql))):
+                result = session.perform(effect, plain, query, parameters)
+                elapsed_ms = (perf_counter() - started) * 1e3
+                session.record(Unplanned(sql, elapsed_ms))
+                if elapsed_ms > SLOW_MS and (shape := shape_of(sql)) not in slow_shapes:
+                    slow_shapes.keep(shape, True)
+                return result
+
+        usable = parameters is None or isinstance(parameters, list | tuple | dict)
+        key = statement_key(sql, parameters) if usable else None
+        attempt = Attempt(session, sql, parameters, key, delivery, heading)
+        refusal = self._obstacle(sql, key)
+        if refusal is None and session.busy.acquire(blocking=False):
+            try:
+                refusal = self._accelerate(attempt, effect, plain)
+            finally:
+                session.busy.release()
+        elif refusal is None:
+            refusal = BUSY
+        decision = attempt.decision
+        if refusal is not None and (decision is None or attempt.tables is not None):
+            decision = database.router.decline(sql, refusal)
+        assert decision is not None
+
+        result = attempt.result
+        if result is None:
+            planned = perf_counter()
+            is_failure = refusal is not None and refusal.reason != NO_AGGREGATE.reason and effect.kind == "query"
+            if is_failure and session.strict and session.route in ("zonemap", "kernel"):
+                self._raise_for_strict(attempt, effect, decision, plain)
+            try:
+                result = session.perform(effect, plain, query, parameters)
+            except duckdb.Error:
+                self._finish(decision, None)
+                raise
+            duckdb_ms = (perf_counter() - planned) * 1e3
+            database.duckdb_ms.keep(key, duckdb_ms)
+            if duckdb_ms > SLOW_MS:
+                database.slow_shapes.keep(shape_of(sql), decision.reason != NO_AGGREGATE.reason)
+        self._finish(decision, (perf_counter() - started) * 1e3)
+        return result
+
+    def _finish(self, decision: Decision, elapsed_ms: float | None) -> None:
+        self.session.database.router.finish(decision, elapsed_ms)
+        self.session.record(decision)
+
+    def _obstacle(self, sql: str, key: Hashable | None) -> NotAccelerated | None:
+        """Why the statement is not even to be planned."""
+        session, database = self.session, self.session.database
+        if session.route == "duckdb" or session.closed:
+            return REQUESTED
+        if database.router.forked:
+            return FORKED
+        if session.route != "auto":
+            return None
+        known = session.bindings.get(key)
+        if known is not None and known.stamp[:2] == (database.ledger.schema, database.watch.epoch):
+            return known.refusal if isinstance(known, Declined) else None
+        duckdb_ms = database.duckdb_ms.get(key) if known is None else None
+        rows = 0
+        if duckdb_ms is None:
+            is_slow = database.slow_shapes and database.slow_shapes.get(shape_of(sql))
+            rows = ROWS_OF_A_SLOW_QUERY if is_slow else database.largest_source_rows()
+        return None if database.router.worth_planning(sql, duckdb_ms, rows) else NOT_WORTH_PLANNING
+
+    def _accelerate(self, attempt: Attempt, effect: Effect, plain: Plain) -> NotAccelerated | None:
+        """Fills in the attempt. Whatever goes wrong before DuckDB has the statement, DuckDB will answer instead."""
+        session, database = self.session, self.session.database
+        session.interrupted.clear()
+        if database.abandoned:
+            database.sweep()
+        known = session.bindings.get(attempt.key) if attempt.delivery is EXECUTE else None
+        if isinstance(known, Binding) and known.answered_in_arrow and not known.from_items:
+            attempt.delivery = _ARROW
+        try:
+            if effect.kind != "query":
+                self._embed(attempt, effect, plain)
+            elif attempt.sql[:64].lstrip()[:5].lower() == "pivot":
+                attempt.label, attempt.sql = attempt.sql, self._listed_pivot(attempt.sql)
+                attempt.key = statement_key(attempt.sql, attempt.parameters)
+            attempt.run()
+        except duckdb.InterruptException:
+            raise
+        except NotAccelerated as refusal:
+            attempt.result = None
+            if attempt.key is not None and attempt.binding is None and refusal.reason not in _PASSING:
+                kept = NotAccelerated(refusal.reason, refusal.detail)
+                session.bindings.keep(attempt.key, Declined(stamp_of(session), kept))
+            return NotAccelerated(refusal.reason, refusal.detail)
+        except Exception as error:
+            if attempt.has_started and (session.transaction is not None or attempt.write is not None):
+                raise
+            log.debug("DuckDB answers after a failure: %s", attempt.sql, exc_info=True)
+            attempt.result = None
+            cause = str(error).partition("\n")[0].rstrip(".")
+            return NotAccelerated(
+                "planning_failed", f"The query could not be rewritten: {type(error).__name__}: {cause}."
+            )
+
+        if attempt.result is not None and attempt.write is None and session.link.may_discard:
+            self.executed = attempt.binding
+            if attempt.delivery is _ARROW:
+                self.held = HeldResult(attempt.result, attempt.again(EXECUTE))
+        return attempt.refusal
+
+    def _embed(self, attempt: Attempt, effect: Effect, plain: Plain) -> None:
+        statement = attempt.sql
+        parts = split_write(statement)
+        if parts is None:
+            raise NotAccelerated("statement", "The aggregate is in a form of statement that is left to DuckDB.")
+        before, attempt.sql, after = parts
+        attempt.label, attempt.heading = statement, None
+        attempt.key = statement_key(attempt.sql, attempt.parameters)
+        attempt.delivery = attempt.delivery._replace(before=before, after=after)
+        session = self.session
+        attempt.write = lambda sql: session.perform(effect, plain, sql, None)
+
+    def _listed_pivot(self, sql: str) -> str:
+        """In a transaction, a failure to list the values would abort it before DuckDB could raise its own error."""
+        session = self.session
+        session.database.instance.refresh()
+        session.find_transaction()
+        return sql if session.transaction else with_pivot_values(sql, session.link.rows)
+
+    def _raise_for_strict(self, attempt: Attempt, effect: Effect, decision: Decision, plain: Plain) -> None:
+        """Lets DuckDB run the query first: if it raises, that is the error that the user should see."""
+        self._finish(decision, None)
+        result = self.session.perform(effect, plain, attempt.label or attempt.sql, attempt.parameters)
+        if result is self.session.link.raw:
+            result.complete()
+        else:
+            result.drain()
+        raise NotAccelerated(decision.reason, decision.detail)
+
+    def _is_still_bound(self, sql: str) -> bool:
+        session = self.session
+        try:
+            return (
+                not session.closed
+                and session.is_in_autocommit
+                and session.database.watch.is_settled()
+                and cached_binding(session, sql) is not None
+            )
+        except duckdb.Error:
+            return False
+
+    def _last_statement(self, script: str) -> str | None:
+        try:
+            statements = self.session.link.raw.extract_statements(script)
+        except duckdb.Error:
+            return None
+        return statements[-1].query if statements else None

@@ -1,0 +1,165 @@
+"""The SQL functions: Arrow UDFs, and the temporary macros in `sql/functions.sql` that give them exact types.
+
+A UDF has one return type, so rows cross as DuckDB's own text for them, which the macro casts back without loss. Each
+call runs on a cursor with the caller's settings.
+"""
+
+from __future__ import annotations
+
+import secrets
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from massively_duck.client import inspection
+from massively_duck.client.database import Database
+from massively_duck.client.dispatch import Dispatcher
+from massively_duck.client.screen import effect_of
+from massively_duck.client.session import Session
+from massively_duck.client.settings import SETTINGS_LIST, as_values
+from massively_duck.client.stand_ins import references
+from massively_duck.plan.render_expression import quote_name
+from massively_duck.routing.decision import RECORD
+from massively_duck.store.freshness.link import ArrowRows, Link
+
+_CALLER = "STRUCT(session BIGINT, query VARCHAR, query_id UBIGINT, settings VARCHAR[], temporary VARCHAR[])"
+
+
+@cache
+def _macros() -> list[str]:
+    package = Path(__file__).parents[1]
+    folder = package / "sql" if (package / "sql").is_dir() else package.parent / "sql"
+    return [macro for macro in (folder / "functions.sql").read_text(encoding="utf-8").split(";\n") if macro.strip()]
+
+
+def install_functions(session: Session, keep_alive: object = None) -> None:
+    """`keep_alive` lives for as long as the plain connection that was given to `load` stays open."""
+    database = session.database
+    with database.lock:
+        if database.functions is None:
+            prefix = f"massively_duck_{secrets.token_hex(4)}"
+            database.function_host = database.keeper.cursor()
+            _create_udfs(database.function_host, prefix, weakref.ref(database))
+            database.functions = prefix
+    if keep_alive is not None and session.lent:
+        anchor = f"massively_duck_{secrets.token_hex(4)}_anchor"
+        session.link.raw.create_function(anchor, lambda: keep_alive is not None, [], "BOOLEAN", side_effects=True)
+
+    # These hide nothing that a plan depends on, so they count as no change to the catalog.
+    fields = {"udf": database.functions, "session": session.number, "settings": SETTINGS_LIST}
+    fields["resident_type"] = _row_type(session.link, inspection.RESIDENT)
+    fields["decision_type"] = _row_type(session.link, RECORD)
+    for macro in _macros():
+        for name, value in fields.items():
+            macro = macro.replace(f"${{{name}}}", str(value))
+        session.link.rows(macro)
+    session.has_functions = session.transaction is None  # A rollback would take them away again.
+
+
+def _row_type(link: Link, schema: pa.Schema) -> str:
+    handle = link.hold(ArrowRows(schema.empty_table(), 1))
+    return str(link.bind(f"SELECT md_row FROM {quote_name(handle.name)} AS md_row")[1][0])
+
+
+def _create_udfs(host: Link, prefix: str, database: weakref.ref[Database]) -> None:
+    for name, (function, returns) in _UDFS.items():
+        udf = _vectorised(function, database, pa.list_(pa.large_string()) if "[]" in returns else pa.string())
+        parameters = [host.raw.sqltype(_CALLER), host.raw.sqltype("VARCHAR")]
+        options = {"type": "arrow", "side_effects": True, "null_handling": "special"}
+        host.raw.create_function(f"{prefix}_{name}", udf, parameters, host.raw.sqltype(returns), **options)
+
+
+def _vectorised(
+    function: Callable[[Session, list[str], Any], Any], reference: weakref.ref[Database], kind: pa.DataType
+) -> Callable[[pa.ChunkedArray, pa.ChunkedArray], pa.Array]:
+    def udf(callers: pa.ChunkedArray, arguments: pa.ChunkedArray) -> pa.Array:
+        database, caller = reference(), callers[0].as_py()
+        session = database.sessions.get(caller["session"]) if database else None
+        if session is None:
+            raise duckdb.ConnectionException("The accelerated connection has been closed.")
+        texts = arguments.to_pylist()
+        with _second_connection(session, caller) as cursor:
+            answers = {text: function(cursor, caller["temporary"] or [], text) for text in dict.fromkeys(texts)}
+        if not pa.types.is_list(kind):
+            return pa.array([answers[text] for text in texts], kind)
+        return pa.concat_arrays([pa.ListArray.from_arrays([0, len(answers[text])], answers[text]) for text in texts])
+
+    return udf
+
+
+@contextmanager
+def _second_connection(session: Session, caller: dict[str, Any]) -> Iterator[Session]:
+    with session.calling_function(caller["query"], caller["query_id"]):
+        session.database.instance.refresh()
+        with closing(inspection.second_connection(session, as_values(caller["settings"]))) as cursor:
+            cursor.interrupted = session.interrupted
+            yield cursor
+
+
+def _refuse_temporary(name: str, temporary: list[str]) -> None:
+    if name.lower() in map(str.lower, temporary):
+        raise duckdb.InvalidInputException(
+            f'"{name}" is temporary, and the md_ functions see only what a second connection would. '
+            "Query it directly on the accelerated connection instead."
+        )
+
+
+def _check_query(cursor: Session, temporary: list[str], sql: str | None) -> str:
+    if sql is None or effect_of(sql).kind != "query" or effect_of(sql).calls_functions:
+        raise duckdb.InvalidInputException("The md_ functions take one query that only reads and calls none of them.")
+    if temporary:
+        found, ctes = references(cursor, sql)
+        for path in (node["qualified_name"]["path"] for node in found if node["type"] == "BASE_TABLE"):
+            if path[-1].lower() not in ctes and [part.lower() for part in path[:1]] in (
+                ["temp"],
+                ["main"],
+                [path[-1].lower()],
+            ):
+                _refuse_temporary(path[-1], temporary)
+    return sql
+
+
+def _as_text(link: Link, handle: Any) -> pa.Array:
+    query = f"SELECT md_row::VARCHAR FROM (FROM {quote_name(handle.name)}) AS md_row"
+    return link.arrow(query).column(0).cast(pa.large_string()).combine_chunks()
+
+
+def _rows(cursor: Session, temporary: list[str], sql: str | None) -> pa.Array:
+    link = cursor.link
+    result = Dispatcher(cursor, install_functions).submit(_check_query(cursor, temporary, sql), None, "rows", 131_072)
+    return _as_text(link, link.hold_result(result))
+
+
+def _explain(cursor: Session, temporary: list[str], sql: str | None) -> str:
+    return str(inspection.explain(cursor, _check_query(cursor, temporary, sql)))
+
+
+def _pin(cursor: Session, temporary: list[str], table: str) -> str:
+    _refuse_temporary(table or "", temporary)
+    return f"pinned {inspection.pin(cursor, table, None)} columns of {table}"
+
+
+def _unpin(cursor: Session, temporary: list[str], table: str | None) -> str:
+    _refuse_temporary(table or "", temporary)
+    inspection.unpin(cursor, table)
+    return f"unpinned {table or 'everything'}"
+
+
+def _listing(cursor: Session, temporary: list[str], name: str) -> pa.Array:
+    table = inspection.resident(cursor) if name == "resident" else cursor.database.router.history()
+    return _as_text(cursor.link, cursor.link.hold(ArrowRows(table, 131_072)))
+
+
+_UDFS: dict[str, tuple[Callable[[Session, list[str], Any], Any], str]] = {
+    "rows": (_rows, "VARCHAR[]"),
+    "listing": (_listing, "VARCHAR[]"),
+    "explain": (_explain, "VARCHAR"),
+    "pin": (_pin, "VARCHAR"),
+    "unpin": (_unpin, "VARCHAR"),
+}

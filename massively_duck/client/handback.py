@@ -1,0 +1,148 @@
+"""Hands the fragments' rows to DuckDB, which runs the rest of the query over them and owns the result."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import duckdb
+import pyarrow as pa
+
+from massively_duck.client.results import SLOTS, ResultFunctions, Slot
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.render_expression import quote_name
+from massively_duck.store.freshness.link import ArrowRows, Link
+
+if TYPE_CHECKING:
+    from massively_duck.client.binding import Binding
+
+# Up to this many values a prepared call of a UDF beats an Arrow scan, which must be bound and planned every time.
+MOST_UDF_VALUES = 50_000
+# DuckDB scans one batch on one thread. This is its row group, and so its own unit of parallel work.
+SCAN_BATCH_ROWS = 122_880
+MOST_PREPARED = 256
+
+_serials = itertools.count()
+
+
+class Delivery(NamedTuple):
+    """How the caller wants the result: from `execute`, or as a relation's "rows", "arrow" or "stream"."""
+
+    format: str
+    batch_size: int = 131_072
+    before: str = ""  # The statement around the query, such as CREATE TABLE t AS.
+    after: str = ""
+
+
+EXECUTE = Delivery("execute")
+
+
+@dataclass(slots=True)
+class _Rest:
+    """The rest of a query as SQL over the UDFs. It is prepared once it has run, so a single use leaves nothing."""
+
+    sql: str
+    counted_sql: str  # The same, telling the first UDF its statement's number.
+    has_run: bool = False
+    name: str | None = None
+    call: str = ""
+    parsed_call: duckdb.Statement | None = None
+    counts: bool = False
+
+
+class Handback:
+    """One for each connection, as are prepared statements."""
+
+    def __init__(self, link: Link, functions: ResultFunctions) -> None:
+        self._link = link
+        self._functions = functions
+        self._slots: list[Slot] = []
+        self._scans: list[Any] = []
+        self._by_binding: weakref.WeakKeyDictionary[Binding, _Rest] = weakref.WeakKeyDictionary()
+        self._by_text: dict[str, _Rest] = {}
+        self._stamp: object = None
+        self._free_names: list[str] = []
+        weakref.finalize(self, _give_back, functions, self._slots)
+
+    def release(self) -> None:
+        """Lets go of the last result's rows. Only once another statement has taken its place."""
+        self._scans = []
+
+    def stage(self, binding: Binding, tables: Sequence[pa.Table], delivery: Delivery, counts: bool) -> _Rest:
+        """Puts the rows where the returned statement will find them. A failure here leaves a transaction alive."""
+        if all(0 < table.num_columns * max(table.num_rows, 1) <= MOST_UDF_VALUES for table in tables):
+            while len(self._slots) < len(tables):
+                self._slots.append(self._functions.take_slot())
+            rest = self._by_binding.get(binding) or self._render(binding)
+            if rest is not None:
+                for slot, table in zip(self._slots, tables, strict=False):
+                    slot.fill(table)
+                if rest.has_run and not (delivery.before or binding.prepared.plan.reads_clock):
+                    if rest.name is None or rest.counts != counts:
+                        self._prepare(rest, counts)
+                    return rest
+                rest.has_run = True
+                return _Rest(delivery.before + rest.sql + delivery.after, "")
+
+        scans = [self._link.hold(ArrowRows(_with_a_column(table), SCAN_BATCH_ROWS)) for table in tables]
+        sql = binding.prepared.plan.render([quote_name(scan.name) for scan in scans], binding.from_items)
+        self._check(sql, binding)
+        self._scans = scans
+        return _Rest(delivery.before + sql + delivery.after, "")
+
+    def run(self, rest: _Rest, delivery: Delivery) -> Any:
+        if delivery.format == "execute":
+            self._link.execute(rest.parsed_call or rest.sql)
+            return self._link.raw
+        return self._link.submit(rest.call or rest.sql, None, delivery.format, delivery.batch_size)
+
+    def query_id(self) -> int:
+        """The number of the statement that last ran, if it counted and its UDF has been called; otherwise 0."""
+        return self._slots[0].query_id
+
+    def _render(self, binding: Binding) -> _Rest | None:
+        if self._stamp != binding.stamp or len(self._by_text) >= MOST_PREPARED:
+            self._free_names += [rest.name for rest in self._by_text.values() if rest.name]
+            self._by_text.clear()
+            self._by_binding.clear()
+            self._stamp = binding.stamp
+
+        plan = binding.prepared.plan
+        names = [self._functions.name([ref.type for ref in fragment.root.output]) for fragment in plan.fragments]
+        calls = [f"system.main.{name}({slot.number})" for name, slot in zip(names, self._slots, strict=False)]
+        sql = plan.render([f"(SELECT unnest({call}, max_depth := 2))" for call in calls], binding.from_items)
+        rest = self._by_text.get(sql)
+        if rest is None:
+            try:
+                self._check(sql, binding)
+            except duckdb.CatalogException:
+                return None  # A transaction does not see a UDF that was made after its snapshot.
+            counted_call = f"{calls[0][:-1]} + {SLOTS} * $1::UBIGINT)"
+            rest = self._by_text[sql] = _Rest(sql, sql.replace(calls[0], counted_call))
+        self._by_binding[binding] = rest
+        return rest
+
+    def _check(self, sql: str, binding: Binding) -> None:
+        names, types = self._link.bind(sql)
+        if names != binding.names or list(map(str, types)) != list(map(str, binding.types or types)):
+            raise NotAccelerated("render", f"The rewritten query would return {names} as {types}, unlike the original.")
+
+    def _prepare(self, rest: _Rest, counts: bool) -> None:
+        name = rest.name or (self._free_names.pop() if self._free_names else f"massively_duck_{next(_serials)}")
+        self._link.rows(f"PREPARE {name} AS {rest.counted_sql if counts else rest.sql}")
+        # Inside the prepared statement the counter would keep the value that it had when it was prepared.
+        rest.call = f"EXECUTE {name}(system.main.current_query_id())" if counts else f"EXECUTE {name}"
+        (rest.parsed_call,) = self._link.raw.extract_statements(rest.call)
+        rest.name, rest.counts = name, counts
+
+
+def _with_a_column(table: pa.Table) -> pa.Table:
+    return table if table.num_columns else pa.table({"present": pa.nulls(table.num_rows)})
+
+
+def _give_back(functions: ResultFunctions, slots: list[Slot]) -> None:
+    for slot in slots:
+        functions.give_back(slot)

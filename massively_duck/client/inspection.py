@@ -1,0 +1,177 @@
+"""`explain`, `pin` and `unpin`: planning and loading without running a query."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+
+import duckdb
+import pyarrow as pa
+
+from massively_duck.client import binding as binder
+from massively_duck.client import native, origins
+from massively_duck.client.accelerate import Attempt, statement_key
+from massively_duck.client.embedded import split_write, with_pivot_values
+from massively_duck.client.handback import EXECUTE
+from massively_duck.client.screen import effect_of
+from massively_duck.client.session import Session
+from massively_duck.client.settings import OF_ANSWERS, Values, set_statements
+from massively_duck.client.stand_ins import load_json, operators
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.operators import TableName
+from massively_duck.plan.render_expression import quote_name
+from massively_duck.routing.decision import Decision
+from massively_duck.store.sources.frame import is_frame
+from massively_duck.store.sources.origin import Origin
+from massively_duck.store.sources.snapshot import Snapshot
+
+REQUESTED = NotAccelerated("requested", "The route 'duckdb' was requested.")
+
+RESIDENT = pa.schema(
+    {
+        "table": pa.string(),
+        "column": pa.string(),
+        "encoding": pa.string(),
+        "bytes": pa.int64(),
+        "location": pa.string(),
+        "pinned": pa.bool_(),
+        "hits": pa.int64(),
+    }
+)
+
+
+def second_connection(session: Session, values: Values | None) -> Session:
+    """A cursor with these settings, which sees committed data and none of the caller's temporary objects."""
+    cursor = session.cursor()
+    try:
+        defaults = session.database.defaults()
+        for statement in set_statements(values or defaults, defaults, OF_ANSWERS):
+            cursor.take_own_bindings()
+            cursor.link.rows(statement)
+    except BaseException:
+        cursor.close()
+        raise
+    return cursor
+
+
+@contextmanager
+def _undisturbing(session: Session) -> Iterator[Session]:
+    """The session itself, unless it holds a result that a statement would disturb."""
+    session.interrupted.clear()
+    if session.link.is_idle():
+        yield session
+        return
+    with closing(second_connection(session, session.last_settings())) as cursor:
+        cursor.interrupted = session.interrupted
+        yield cursor
+
+
+def explain(caller: Session, statement: str, parameters: object = None) -> Decision:
+    router, effect, sql = caller.database.router, effect_of(statement), statement
+    if effect.kind != "query":
+        parts = split_write(statement) if effect.may_aggregate else None
+        if parts is None:
+            return router.decline(statement, NotAccelerated("statement", "Only a single query can be accelerated."))
+        sql = parts[1]
+    with _undisturbing(caller) as session:
+        try:
+            if sql.lstrip()[:5].lower() == "pivot" and session.is_in_autocommit:
+                sql = with_pivot_values(sql, session.link.rows)
+            binding = Attempt(session, sql, parameters, statement_key(sql, parameters), EXECUTE).current_binding()
+        except NotAccelerated as refusal:
+            if refusal.reason in ("no_plan", "no_aggregate") and session is caller and "pivot" not in sql.lower():
+                session.link.bind(sql, parameters or None)  # Raises DuckDB's own error, if that was the cause.
+            return router.decline(statement, refusal)
+        if session.route == "duckdb":
+            return router.decline(statement, REQUESTED)
+        with closing(Snapshot(binding.needs, session.link, session.transaction)) as snapshot:
+            return router.explain(binding.prepared, statement, snapshot.sources(), session.evaluator(), session.route)
+
+
+def pin(caller: Session, table: object, columns: Sequence[str] | str | None) -> int:
+    """Returns the number of columns pinned."""
+    with _undisturbing(caller) as session:
+        needs, _held = _scans(session, table)
+        if columns is not None:
+            needs = _only(needs, [columns] if isinstance(columns, str) else columns)
+        with closing(Snapshot(needs, session.link, session.transaction)) as snapshot:
+            for origin, source in zip(needs, snapshot.sources().values(), strict=True):
+                session.database.router.residency.pin(source, needs[origin], session.evaluator().check_interrupt)
+        return sum(map(len, needs.values()))
+
+
+def unpin(caller: Session, table: object) -> None:
+    database = caller.database
+    if table is None:
+        database.router.residency.unpin(None)
+        return
+    with _undisturbing(caller) as session:
+        try:
+            found = list(_scans(session, table)[0])
+        except duckdb.Error:
+            # What no longer exists is known only by the name that `resident` shows.
+            found = [origin for origin in list(database.origins.values()) if origin.label == str(table)]
+            if not found:
+                raise
+        for origin in found:
+            database.router.residency.unpin(origin.name)
+
+
+def resident(session: Session) -> pa.Table:
+    database = session.database
+    database.sweep()
+    database.free_rewritten()
+    rows = [dict(zip(RESIDENT.names, row, strict=True)) for row in database.router.residency.rows()]
+    return pa.Table.from_pylist(rows, RESIDENT)
+
+
+def _scans(session: Session, table: object) -> tuple[dict[Origin, frozenset[str]], object]:
+    """The columns that reading all of `table` would scan, and what must be kept alive meanwhile."""
+    session.database.instance.refresh()
+    session.find_transaction()
+    if is_frame(table):
+        handle = session.link.hold(table)
+        frame, _ = origins.frame(session, table, "frame", quote_name(handle.name))
+        return {frame: _resident_columns(frame, list(frame.columns))}, handle
+
+    query = native.relation_sql(table, session.link.raw) or f"SELECT * FROM {_table_sql(session, table)}"
+    try:
+        bound = binder.serialise(session, query, binder.stamp_of(session))
+    except NotAccelerated:
+        session.link.bind(query)  # Raises DuckDB's own error, if that was the cause.
+        raise
+    by_name = {**{origin.name: origin for origin in bound.stand_ins.origins}, **bound.tables}
+    needs: dict[Origin, frozenset[str]] = {}
+    for scan in operators(load_json(bound.plan_json)):
+        if scan["type"] == "LOGICAL_GET" and scan["qname"]["path"][-1] == "seq_scan":
+            origin = by_name[TableName(*scan["function_data"]["qualified_name"]["path"])]
+            indexes = [column["index"] for column in scan["column_indexes"]]
+            names = [scan["names"][index] for index in indexes if index < len(scan["names"])]
+            needs[origin] = needs.get(origin, frozenset()) | _resident_columns(origin, names)
+    if not needs:
+        raise NotAccelerated("source", f"{table} reads no table, Parquet or CSV file, or data frame.")
+    return needs, bound
+
+
+def _table_sql(session: Session, table: object) -> str:
+    if not isinstance(table, str | os.PathLike):
+        raise TypeError(f"expected a name, a path, a relation or a data frame, not {type(table).__name__}")
+    name = os.fsdecode(table)
+    parts = native.name_parts(name)
+    if session.link.kind_of([name]) == "none" and session.link.kind_of(parts) != "none":
+        return ".".join(map(quote_name, parts))
+    return quote_name(name)
+
+
+def _resident_columns(origin: Origin, names: Sequence[str]) -> frozenset[str]:
+    return frozenset(name for name in names if origin.columns[name].can_be_resident)
+
+
+def _only(needs: dict[Origin, frozenset[str]], columns: Sequence[str]) -> dict[Origin, frozenset[str]]:
+    wanted = {column.lower(): column for column in columns}
+    chosen = {origin: frozenset(name for name in origin.columns if name.lower() in wanted) for origin in needs}
+    if missing := wanted.keys() - {name.lower() for names in chosen.values() for name in names}:
+        labels = ", ".join(origin.label for origin in needs)
+        raise duckdb.BinderException(f'Binder Error: Column "{wanted[min(missing)]}" was not found in {labels}')
+    return {origin: names for origin, names in chosen.items() if names or not wanted}

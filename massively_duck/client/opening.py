@@ -1,0 +1,148 @@
+"""`connect`, `load` and the default connection."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Hashable
+from contextlib import closing
+from typing import Any
+
+import duckdb
+
+from massively_duck.client.connection import Connection
+from massively_duck.client.database import Database
+from massively_duck.client.functions import install_functions
+from massively_duck.client.options import Options
+from massively_duck.client.session import Session
+from massively_duck.store.freshness.link import Link
+
+_PRIVATE = (":memory:", "")
+_MAIN_FILE = "SELECT path FROM system.main.duckdb_databases() WHERE database_name = system.main.current_database()"
+
+_lock = threading.RLock()
+_shared: weakref.WeakValueDictionary[Hashable, Database] = weakref.WeakValueDictionary()
+_loaded: weakref.WeakValueDictionary[int, Connection] = weakref.WeakValueDictionary()
+_default: list[Connection] = []
+
+
+def connect(
+    database: str | os.PathLike[str] = ":memory:",
+    read_only: bool = False,
+    config: dict[str, Any] | None = None,
+    *,
+    device: str | None = None,
+    route: str | None = None,
+    strict: bool | None = None,
+    memory_limit: int | str | None = None,
+    decision_log: str | os.PathLike[str] | None = None,
+) -> Connection:
+    """Opens a database as `duckdb.connect` does. MASSIVELY_DUCK_<OPTION> gives each further option's default.
+
+    device: where kernels run: "auto", "cuda", "cuda:N", "cpu", "emulator" or "none".
+    route: "auto" asks the cost model; "zonemap", "kernel" or "duckdb" is taken wherever it can serve.
+    strict: with a named route, an aggregate query that it cannot serve raises `NotAccelerated`.
+    memory_limit: a cap on device memory, in bytes or as text such as "8GB".
+    decision_log: a file to which each decision is appended as a line of JSON.
+    """
+    given = {"device": device, "memory_limit": memory_limit, "decision_log": decision_log}
+    options = Options.resolve(route=route, strict=strict, **given)
+    raw = duckdb.connect(database, read_only, config or {})
+    if raw is _plain_default(database):
+        return _wrap(raw, options, background=True).configure(route=route, strict=strict)
+    try:
+        with _lock:
+            shared = _database_of(
+                raw, str(database), options, lambda: duckdb.connect(database, read_only, config or {})
+            )
+            with shared.lock:
+                return Connection(Session(shared, Link(raw, shared.census), options.route, options.strict))
+    except BaseException:
+        raw.close()
+        raise
+
+
+def _plain_default(database: object) -> duckdb.DuckDBPyConnection | None:
+    return duckdb.default_connection() if str(database).lower() == ":default:" else None
+
+
+def _database_of(raw: duckdb.DuckDBPyConnection, name: str, options: Options, reopen: Any) -> Database:
+    """Connections to the same file or named database, with the same device and limits, share all that is resident."""
+    if name in _PRIVATE:
+        return Database(raw.cursor(), options, private=True, lent=False)
+    identity = name
+    if not name.startswith(":memory:"):
+        with closing(raw.cursor()) as cursor:
+            identity = cursor.execute(_MAIN_FILE).fetchall()[0][0]
+        if identity is None or not os.path.isfile(identity):
+            return Database(raw.cursor(), options, private=False, lent=False)
+    key = os.getpid(), identity, *options.of_router
+    shared = _shared.get(key)
+    if shared is None or shared.closed:
+        shared = _shared[key] = Database(reopen(), options, private=False, lent=False)
+    return shared
+
+
+def load(
+    connection: duckdb.DuckDBPyConnection | Connection,
+    *,
+    device: str | None = None,
+    route: str | None = None,
+    strict: bool | None = None,
+    memory_limit: int | str | None = None,
+    decision_log: str | os.PathLike[str] | None = None,
+) -> Connection:
+    """Installs the SQL functions on a DuckDB connection and returns the accelerated connection around it.
+
+    The options are those of `connect`. A second call returns the same connection, and may change `route` and `strict`.
+    """
+    if not isinstance(connection, duckdb.DuckDBPyConnection):
+        raise TypeError(f"load() takes a DuckDB connection, not {type(connection).__name__}")
+    given = {"device": device, "memory_limit": memory_limit, "decision_log": decision_log}
+    options = Options.resolve(route=route, strict=strict, **given)
+    accelerated: Any = connection if type(connection) is Connection else _wrap(connection, options, background=False)  # type: ignore[comparison-overlap]
+    session = accelerated._session
+    for name, value in given.items():
+        if value is not None and getattr(options, name) != getattr(session.database.options, name):
+            raise ValueError(f"This connection is already loaded with another {name}; open a new one to change it.")
+    if not session.has_functions:
+        install_functions(session, keep_alive=accelerated)
+    return accelerated.configure(route=route, strict=strict)  # type: ignore[no-any-return]
+
+
+def _wrap(raw: duckdb.DuckDBPyConnection, options: Options, background: bool) -> Connection:
+    with _lock:
+        connection = _loaded.get(id(raw))
+        if connection is None or connection._session.closed:
+            database = Database(raw.cursor(), options, private=False, lent=True, background=background)
+            link = Link(raw, database.census)
+            database.lender.link = weakref.ref(link)
+            connection = _loaded[id(raw)] = Connection(
+                Session(database, link, options.route, options.strict, lent=True)
+            )
+        return connection
+
+
+def default_connection() -> Connection:
+    """The connection of the module-level functions: DuckDB's own default connection, unless another was set."""
+    current = _default[0] if _default else None
+    if current is not None and not current._session.closed and not current._session.lent:
+        return current
+    raw = duckdb.default_connection()
+    if current is None or current._raw is not raw:
+        current = _wrap(raw, Options.resolve(), background=True)
+        _default[:] = [current]
+    return current
+
+
+def set_default_connection(connection: duckdb.DuckDBPyConnection | Connection) -> None:
+    """Makes the module-level functions use this connection."""
+    given: Any = connection
+    if type(given) is not Connection:
+        duckdb.set_default_connection(given)
+        _default.clear()
+        return
+    if given._session.lent:
+        duckdb.set_default_connection(given._raw)
+    _default[:] = [given]

@@ -1,0 +1,76 @@
+"""The options of `connect` and `load`, with their defaults from the environment."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROUTES = ("auto", "zonemap", "kernel", "duckdb")
+
+_FLAGS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?)b?|b|bytes?)?\s*", re.IGNORECASE)
+
+
+def parse_route(value: object) -> str:
+    if not isinstance(value, str) or value not in ROUTES:
+        raise ValueError(f"route must be one of {', '.join(map(repr, ROUTES))}, not {value!r}")
+    return value
+
+
+def parse_strict(value: object) -> bool:
+    flag = _FLAGS.get(str(value).lower())
+    if flag is None:
+        raise ValueError(f"strict must be true or false, not {value!r}")
+    return flag
+
+
+def parse_memory_limit(value: object) -> int:
+    """As in DuckDB, a GB is 1000^3 bytes and a GiB 1024^3."""
+    size = _SIZE.fullmatch(str(value))
+    if size is not None:
+        number, prefix, binary = size.groups()
+        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        if nbytes := int(float(number) * (1024 if binary else 1000) ** power):
+            return nbytes
+    raise ValueError(f"memory_limit must be a positive number of bytes or a size such as '8GB', not {value!r}")
+
+
+_PARSERS: dict[str, Callable[[Any], object]] = {
+    "device": str,
+    "route": parse_route,
+    "strict": parse_strict,
+    "memory_limit": parse_memory_limit,
+    "decision_log": lambda path: Path(path).expanduser().absolute(),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    device: str = "auto"
+    route: str = "auto"
+    strict: bool = False
+    memory_limit: int | None = None
+    decision_log: Path | None = None
+
+    @classmethod
+    def resolve(cls, **given: object) -> Options:
+        """An option given as None comes from MASSIVELY_DUCK_<OPTION>, or else has its default."""
+        values: dict[str, Any] = {}
+        for name, parse in _PARSERS.items():
+            variable = f"MASSIVELY_DUCK_{name.upper()}"
+            if given.get(name) is not None:
+                values[name] = parse(given[name])
+            elif os.environ.get(variable):
+                try:
+                    values[name] = parse(os.environ[variable])
+                except ValueError as error:
+                    raise ValueError(f"{error} (from {variable})") from None
+        return cls(**values)
+
+    @property
+    def of_router(self) -> tuple[str, int | None, Path | None]:
+        return self.device, self.memory_limit, self.decision_log

@@ -1,0 +1,75 @@
+"""The Arrow UDFs through which small results enter DuckDB: one for each list of column types."""
+
+from __future__ import annotations
+
+import secrets
+import threading
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from massively_duck.plan.types import SqlType
+from massively_duck.store.freshness.link import Link
+
+# A UDF's one argument holds a slot's number in its low bits, and above them the calling statement's number, if asked.
+SLOTS = 1 << 24
+
+# DuckDB's names for the Arrow types in which these travel.
+_WIRE_TYPES = {"HUGEINT": "DECIMAL(38,0)", "ENUM": "VARCHAR"}
+
+
+class Slot:
+    """Where one fragment's rows wait for the UDF, which DuckDB may call as late as the fetch."""
+
+    __slots__ = ("number", "query_id", "rows")
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.rows: pa.ListArray | None = None
+        self.query_id = 0
+
+    def fill(self, table: pa.Table) -> None:
+        (batch,) = table.combine_chunks().to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
+        self.rows = pa.ListArray.from_arrays(pa.array([0, batch.num_rows], pa.int32()), batch.to_struct_array())
+        self.query_id = 0
+
+
+class ResultFunctions:
+    def __init__(self, keeper: Link) -> None:
+        self._keeper = keeper
+        # Other instances of this class may serve the same database.
+        self._prefix = f"massively_duck_{secrets.token_hex(4)}_rows"
+        self._names: dict[str, str] = {}
+        self._slots: dict[int, Slot] = {}
+        self._hosts: list[Link] = []  # A UDF lasts as long as the connection that made it.
+        self._next = 0
+        self._lock = threading.RLock()
+
+    def take_slot(self) -> Slot:
+        with self._lock:
+            while self._next in self._slots:
+                self._next = (self._next + 1) % SLOTS
+            slot = self._slots[self._next] = Slot(self._next)
+            return slot
+
+    def give_back(self, slot: Slot) -> None:
+        self._slots.pop(slot.number, None)
+        self._next = min(self._next, slot.number)
+
+    def name(self, types: Sequence[SqlType]) -> str:
+        fields = ", ".join(f"c{index} {_WIRE_TYPES.get(kind.name) or kind.sql}" for index, kind in enumerate(types))
+        with self._lock:
+            if fields not in self._names:
+                if not self._hosts:
+                    self._hosts.append(self._keeper.cursor())
+                host, slots, name = self._hosts[0].raw, self._slots, f"{self._prefix}{len(self._names)}"
+
+                def rows(argument: pa.ChunkedArray) -> pa.ListArray:
+                    query_id, number = divmod(argument[0].as_py(), SLOTS)
+                    slots[number].query_id = query_id
+                    return slots[number].rows
+
+                returns = host.sqltype(f"STRUCT({fields})[]")
+                host.create_function(name, rows, ["UBIGINT"], returns, type="arrow", side_effects=True)
+                self._names[fields] = name
+            return self._names[fields]

@@ -1,0 +1,166 @@
+"""What a statement may do, judged from its first words in a few microseconds.
+
+The screen never decides an answer. It errs only on the safe side: whatever it does not recognise may write anything,
+and a query that it takes for no aggregate is answered by DuckDB.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import duckdb
+
+from massively_duck.store.freshness.ledger import ANYTHING, SCHEMA, Write
+
+Kind = Literal["query", "script", "begin", "commit", "rollback", "checkpoint", "other"]
+
+
+class Effect(NamedTuple):
+    kind: Kind
+    writes: tuple[Write, ...] = ()
+    may_aggregate: bool = False
+    calls_functions: bool = False  # Ours, such as md_sum.
+    statements: int = 1  # How many DuckDB certainly counts when it succeeds.
+    exposes: bool = False  # It may start an extension that opens connections of its own.
+    makes_trigger: bool = False
+    changes_macros: bool = False
+
+
+UNKNOWN = Effect("other", (ANYTHING,), statements=0, exposes=True, changes_macros=True)
+
+# Longer texts, such as bulk inserts, are not worth keeping.
+MOST_CACHED_CHARACTERS = 20_000
+
+_GAP = r"(?:\s++|--[^\r\n]*+|/\*(?:(?!/\*|\*/).)*+\*/)*+"
+_PART = r'(?:"(?:[^"]|"")++"|\w++)'
+# The last part of a qualified name, followed by something that cannot continue it.
+_TARGET = rf"(?!only\b)(?:{_PART}\s*+\.\s*+)*+({_PART})(?=\s*+\(|\s++\w|\s*+$)"
+_FIRST_WORD = re.compile(rf"(?:{_GAP}\()*+{_GAP}(\w*+)", re.DOTALL)
+_CREATE = r"create\s+(?:or\s+replace\s+)?+(?:temp\s+|temporary\s+)?+"
+_IF = r"(?:if\s+(?:not\s+)?exists\s+)?+"
+_HARMLESS_PRAGMA = (
+    r"(?:version|platform|table_info|show\w*|database_\w+|storage_info|metadata_info|functions|collations|user_agent)"
+)
+
+_QUERY_WORDS = {"select", "from", "with", "values", "table", "pivot", "unpivot", "pivot_wider", "pivot_longer"}
+
+# First word, the pattern from there on, and what it does; a target's name fills the writes. The first match counts.
+_RULES: dict[str, list[tuple[re.Pattern[str], Kind, tuple[str, ...]]]] = {}
+_TABLE: tuple[tuple[str, str, Kind, tuple[str, ...]], ...] = (
+    ("insert", rf"insert\s+(?:or\s+ignore\s+)?into\s+{_TARGET}(?!.*\bconflict\b)", "other", ("append",)),
+    ("insert", rf"insert\s+(?:or\s+\w+\s+)?into\s+{_TARGET}", "other", ("rewrite",)),
+    ("update", rf"update\s+{_TARGET}", "other", ("rewrite",)),
+    ("delete", rf"delete\s+from\s+{_TARGET}", "other", ("rewrite",)),
+    ("truncate", rf"truncate\s+(?:table\s+)?+{_TARGET}", "other", ("rewrite",)),
+    ("merge", rf"merge\s+into\s+{_TARGET}", "other", ("rewrite",)),
+    ("copy", r"copy\s*\(", "other", ()),
+    ("copy", rf"copy\s+(?!from\b){_TARGET}\s*(?:\([\w\s,]*\)\s*)?to\b", "other", ()),
+    ("copy", rf"copy\s+(?!from\b){_TARGET}", "other", ("append",)),
+    ("create", rf"{_CREATE}table\s+{_IF}{_TARGET}", "other", ("rewrite", "schema")),
+    ("create", rf"{_CREATE}(?:view|macro|function|sequence|(?:unique\s+)?index|secret)\b", "other", ("schema",)),
+    ("create", r"create\s+(?:temp\s+)?(?:schema|type)\b", "other", ("schema",)),
+    ("alter", rf"alter\s+table\s+{_IF}{_TARGET}", "other", ("rewrite", "schema")),
+    ("alter", r"alter\s+(?:view|sequence)\b", "other", ("schema",)),
+    ("drop", rf"drop\s+table\s+{_IF}{_TARGET}\s*$", "other", ("rewrite", "schema")),
+    ("drop", r"drop\s+(?:view|macro|function|sequence|index|secret|trigger)\b(?!.*\bcascade\b)", "other", ("schema",)),
+    ("set reset use comment", "", "other", ("schema",)),
+    ("attach detach", "", "checkpoint", ("schema",)),
+    ("checkpoint force vacuum", "", "checkpoint", ()),
+    ("describe desc show summarize analyze prepare deallocate install export", "", "other", ()),
+    ("explain", r"explain\b(?!.*\banaly[sz]e\b)", "other", ()),
+    ("explain", r"explain\s+analy[sz]e\s+(?:select|from|with)\b", "other", ()),
+    ("pragma", rf"pragma\s+{_HARMLESS_PRAGMA}\b", "other", ()),
+    ("pragma", r"pragma\s+(?:\w+\s*=|(?:enable|disable)_\w+\s*$)", "other", ("schema",)),
+    ("call", r"call\s+(?:pragma|duckdb)_\w+\s*\(", "other", ()),
+    ("begin start", "", "begin", ()),
+    ("commit end", r"\w+(?:\s+transaction|\s+work)?\s*$", "commit", ()),
+    ("rollback abort", r"\w+(?:\s+transaction|\s+work)?\s*$", "rollback", ()),
+    ("insert update delete truncate merge copy create alter drop explain execute", "", "other", ("anything",)),
+)
+for _words, _pattern, _kind, _writes in _TABLE:
+    for _word in _words.split():
+        _RULES.setdefault(_word, []).append((re.compile(_pattern, re.DOTALL), _kind, _writes))
+
+_WRITING_WORDS = ("insert", "update", "delete", "merge", "truncate", "copy")
+# Table functions that write, or serve the database to others, from inside a SELECT.
+_HIDDEN_WRITERS = re.compile(r"json_execute_serialized_sql|d(?:b|sd)gen\b|start_ui|_serve\b")
+_CALL = re.compile(r"(\w++)\"?\s*+\(")
+_GROUPING = re.compile(r"group\s+by|distinct|pivot")
+_AGGREGATES = frozenset(
+    """sum count count_star count_if countif avg mean min max median mode quantile quantile_cont quantile_disc stddev
+    stddev_pop stddev_samp variance var_pop var_samp covar_pop covar_samp corr arg_min arg_max argmin argmax min_by
+    max_by bool_and bool_or bit_and bit_or bit_xor any_value first last list array_agg string_agg product fsum favg
+    approx_count_distinct approx_quantile histogram regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope
+    regr_sxx regr_sxy regr_syy""".split()  # noqa: SIM905
+)
+_FUNCTIONS = re.compile(r"\bmd_(?:query|sum|avg|min|max|count|group_by|pin|unpin|explain|decisions|resident)\"?\s*\(")
+_LITERAL = re.compile(r"'[^']*+'|\b\d[\d.]*+")
+
+
+def effect_of(sql: str) -> Effect:
+    return _cached_effect(sql) if len(sql) <= MOST_CACHED_CHARACTERS else _effect(sql)
+
+
+def shape_of(sql: str) -> str:
+    """The same for statements that differ only in their literals."""
+    return _LITERAL.sub("?", sql)
+
+
+def _effect(sql: str) -> Effect:
+    text = sql.lower().rstrip("; \t\r\n")
+    calls_functions = "md_" in text and _FUNCTIONS.search(text) is not None
+    if ";" in text and any(token == ";" for token in _syntax(sql.rstrip("; \t\r\n"))):
+        return Effect("script", calls_functions=calls_functions)
+    first = _FIRST_WORD.match(text)
+    assert first is not None
+    word = first[1]
+    if ("gen" in text or "_ser" in text or "_ui" in text) and _HIDDEN_WRITERS.search(text):
+        return UNKNOWN
+    if "with" in text and word not in ("prepare", "describe") and _nests_a_write(text, sql):
+        return Effect("other", (ANYTHING,), False, calls_functions, makes_trigger="trigger" in text)
+
+    if word in _QUERY_WORDS:
+        if "checkpoint" in text and not {"checkpoint", "force_checkpoint"}.isdisjoint(_CALL.findall(text)):
+            return Effect("checkpoint")
+        return Effect("query", (), _may_aggregate(text), calls_functions)
+    for pattern, kind, changes in _RULES.get(word, ()):
+        if match := pattern.match(text, first.start(1)):
+            target = match[1] if pattern.groups else ""
+            if target.startswith('"'):
+                target = target[1:-1].replace('""', '"')
+            writes = tuple(_WHOLESALE.get(change) or Write(change, target) for change in changes)  # type: ignore[arg-type]
+            embeds = word in ("create", "insert", "copy") and "from" in text and _may_aggregate(text)
+            trigger = ANYTHING in writes and "trigger" in text
+            macros = word == "attach" or (not target and bool(writes) and ("macro" in text or "function" in text))
+            macros = macros or (word == "copy" and not target and bool(writes))
+            return Effect(kind, writes, embeds, calls_functions, makes_trigger=trigger, changes_macros=macros)
+    return UNKNOWN._replace(calls_functions=calls_functions, makes_trigger="trigger" in text)
+
+
+_WHOLESALE = {"schema": SCHEMA, "anything": ANYTHING}
+_cached_effect = lru_cache(maxsize=1024)(_effect)
+
+
+def _may_aggregate(text: str) -> bool:
+    return ("(" in text and not _AGGREGATES.isdisjoint(_CALL.findall(text))) or _GROUPING.search(text) is not None
+
+
+def _nests_a_write(text: str, sql: str) -> bool:
+    """Whether a writing keyword follows a WITH, as in a CTE that deletes."""
+    if not any(word in text for word in _WRITING_WORDS):
+        return False
+    tokens = _syntax(sql)
+    return "with" in tokens and not set(_WRITING_WORDS).isdisjoint(tokens[tokens.index("with") :])
+
+
+_TOKEN = re.compile(rb"\w+|.", re.DOTALL)
+
+
+def _syntax(sql: str) -> list[str]:
+    """The statement's unquoted words and its punctuation, in lower case, by DuckDB's tokenizer."""
+    data = sql.encode(errors="replace")
+    ignored = (duckdb.token_type.string_const, duckdb.token_type.comment)
+    found = (_TOKEN.match(data, offset) for offset, kind in duckdb.tokenize(data.decode()) if kind not in ignored)
+    return [match[0].decode(errors="replace").lower() for match in found if match]

@@ -1,0 +1,98 @@
+"""The caller's settings, and DuckDB's evaluation of expressions under them on a cursor of ours."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+
+import duckdb
+import pyarrow as pa
+
+from massively_duck.plan.render_expression import quote_name, quote_text
+from massively_duck.plan.session import Settings
+from massively_duck.store.export import BATCH_ROWS
+from massively_duck.store.freshness.link import ArrowRows, Link
+from massively_duck.store.sources.origin import Instance
+
+# Those that change what a file is read as.
+OF_READERS = ("TimeZone", "Calendar", "binary_as_string", "home_directory", "file_search_path")
+
+_OF_EXPRESSIONS = (
+    "TimeZone",
+    "Calendar",
+    "default_collation",
+    "default_null_order",
+    "default_order",
+    "disable_timestamptz_casts",
+    "error_on_division_by_zero",
+    "ieee_floating_point_ops",
+    "integer_division",
+    "old_implicit_casting",
+    "regex_match_operator_semantics",
+    "scalar_subquery_error_on_multiple_rows",
+)
+OF_ANSWERS = tuple(dict.fromkeys((*_OF_EXPRESSIONS, *OF_READERS, "search_path")))
+_NAMES = (*OF_ANSWERS, "preserve_insertion_order", "enable_external_access", "threads")
+
+SETTINGS_LIST = "[" + ", ".join(f"system.main.current_setting('{name}')::VARCHAR" for name in _NAMES) + "]"
+
+Values = Mapping[str, str]
+
+
+def as_values(listed: list[str | None]) -> Values:
+    return {name: value or "" for name, value in zip(_NAMES, listed, strict=True)}
+
+
+def read_settings(link: Link) -> Values:
+    return as_values(link.rows(f"SELECT {SETTINGS_LIST}")[0][0])
+
+
+def set_statements(wanted: Values, present: Values, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"SET SESSION {name} = {quote_text(wanted[name])}" for name in names if wanted[name] != present[name])
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    """One connection's settings at one time, beside those that a new cursor would have."""
+
+    values: Values
+    defaults: Values
+    settings: Settings
+    set_up: tuple[str, ...]
+
+    @classmethod
+    def of(cls, values: Values, defaults: Values) -> Environment:
+        settings = Settings(
+            error_on_division_by_zero=values["error_on_division_by_zero"] == "true",
+            ieee_floating_point_ops=values["ieee_floating_point_ops"] == "true",
+            threads=int(values["threads"]),
+            fingerprint="\0".join(values.values()),
+        )
+        ordered = {**values, "preserve_insertion_order": "true"}
+        set_up = set_statements(ordered, defaults, (*_OF_EXPRESSIONS, "preserve_insertion_order"))
+        return cls(values, defaults, settings, set_up)
+
+
+class Evaluator:
+    """The `Session` of planning and execution. It never uses the caller's connection, so any thread may call it."""
+
+    def __init__(self, instance: Instance, environment: Environment, interrupted: threading.Event) -> None:
+        self.environment = environment
+        self.settings = environment.settings
+        self._instance = instance
+        self._interrupted = interrupted
+
+    def evaluate(self, select_list: str, domain: pa.Table | None = None) -> pa.Table:
+        with closing(self._instance.open_cursor()) as link:
+            for statement in self.environment.set_up:
+                link.rows(statement)
+            if domain is None:
+                return link.arrow(f"SELECT {select_list}")
+            handle = link.hold(ArrowRows(domain, BATCH_ROWS))
+            return link.arrow(f"SELECT {select_list} FROM {quote_name(handle.name)} AS domain")
+
+    def check_interrupt(self) -> None:
+        if self._interrupted.is_set():
+            raise duckdb.InterruptException("INTERRUPT Error: Interrupted!")

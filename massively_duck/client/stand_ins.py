@@ -1,0 +1,254 @@
+"""Lets a query over files or frames be planned, although DuckDB cannot serialise a scan of either.
+
+Each such scan, also inside a view, is replaced in the text by a subquery of NULLs with the same columns. The caller's
+connection binds that text, with nothing added to its catalog, and each subquery in the plan is turned back into a scan.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+from massively_duck.client import native, origins
+from massively_duck.client.catalog import Entry, Names
+from massively_duck.client.session import Session
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.operators import TableName
+from massively_duck.plan.render_expression import quote_name, quote_text
+from massively_duck.store.freshness.watch import TEMPORARY
+from massively_duck.store.source import Version
+from massively_duck.store.sources.frame import is_frame
+from massively_duck.store.sources.origin import Origin
+
+Json = dict[str, Any]
+Format = Literal["parquet", "csv"]
+
+# A stand-in selects from range(MARK + its position): more rows than any real query could ask for.
+MARK = 0x6D64 << 48
+MOST_VIEW_DEPTH = 32
+
+_READERS: dict[str, Format] = {
+    "read_parquet": "parquet",
+    "parquet_scan": "parquet",
+    "read_csv": "csv",
+    "read_csv_auto": "csv",
+}
+_FILE_NAME = re.compile(r"\.(?:(parquet)|[ct]sv(?:\.gz|\.zst)?)$", re.IGNORECASE)
+# With these, which rows a reader yields depends on the columns asked for, or reading has side effects.
+_UNSTABLE_OPTIONS = re.compile(r"\b(?:ignore_errors|store_rejects|rejects_\w+)\b", re.IGNORECASE)
+_CONSTANT_FUNCTIONS = {"list_value", "struct_pack", "row", "map", "-"}
+_FRAME_VIEW = re.compile(r"SELECT \* FROM (?:pandas_scan|python_arrow_scan)\(\) AS \w+")
+_NOT_JSON = re.compile(r'("(?:[^"\\]|\\.)*+")|-?NAN')
+
+
+def load_json(text: str) -> Any:
+    return json.loads(_NOT_JSON.sub(lambda match: match[1] or "NaN", text) if "NAN" in text else text)
+
+
+def objects(tree: Any) -> Iterator[Json]:
+    stack = [tree]
+    for value in stack:
+        if type(value) is dict:
+            yield value
+            stack += value.values()
+        elif type(value) is list:
+            stack += value
+
+
+def operators(plan: Json) -> list[Json]:
+    found = list(plan["plans"])
+    for operator in found:
+        found += operator.get("children", ())
+    return found
+
+
+def references(session: Session, sql: str) -> tuple[list[Json], frozenset[str]]:
+    """The query's tables and table functions, last first, and the names of its CTEs."""
+    known = session.database.syntax.get(sql)
+    if known is None:
+        ((text,),) = session.link.rows("SELECT system.main.json_serialize_sql($1::VARCHAR)", [sql])
+        found, ctes = [], set()
+        for node in objects(load_json(text).get("statements")):
+            if node.get("type") in ("BASE_TABLE", "TABLE_FUNCTION") and "class" not in node:
+                found.append(node)
+            elif "cte_map" in node:
+                ctes.update(entry["key"].lower() for entry in node["cte_map"]["map"])
+        unique = {node["query_location"]: node for node in found}
+        known = [unique[start] for start in sorted(unique, reverse=True)], frozenset(ctes)
+        session.database.syntax.keep(sql, known)
+    return known  # type: ignore[no-any-return]
+
+
+class StandIns:
+    def __init__(self, session: Session, names: Names) -> None:
+        self.origins: list[Origin] = []
+        self.file_versions: dict[Origin, Version] = {}
+        self.held: list[object] = []
+        self.reads_variables = False
+        self._session = session
+        self._names = names
+
+    def replace(self, sql: str, outer_ctes: frozenset[str] = frozenset(), depth: int = 0, view: bool = False) -> str:
+        if depth > MOST_VIEW_DEPTH:
+            raise NotAccelerated("too_deep", f"Views are nested more than {MOST_VIEW_DEPTH} deep.")
+        found, ctes = references(self._session, sql)
+        data = sql.encode()
+        for node in found:
+            start, length = node["query_location"], node["query_location_length"]
+            if node["sample"] or node.get("at_clause") or not length:
+                continue
+            if node["type"] == "TABLE_FUNCTION":
+                alias, item = node["function"]["function_name"], self._reader(node, data)
+            elif len(path := node["qualified_name"]["path"]) > 1 or path[0].lower() not in ctes:
+                alias, item = self._named(path, ctes | outer_ctes, depth, view)
+            else:
+                continue
+            if item is not None:
+                columns = ", ".join(map(quote_name, node["column_name_alias"]))
+                item = f" {item} AS {quote_name(node['alias'] or alias)}{f'({columns})' if columns else ''} "
+                data = data[:start] + item.encode() + data[start + length :]
+        return data.decode()
+
+    def restore(self, plan: Json) -> None:
+        """Turns each stand-in of the bound plan into a scan of its origin."""
+        for operator in operators(plan):
+            scan = operator["children"][0] if operator["type"] == "LOGICAL_PROJECTION" else {}
+            mark = scan["parameters"][0].get("value") if scan.get("names") == ["range"] and scan["parameters"] else None
+            if type(mark) is not int or not 0 <= mark - MARK < len(self.origins):
+                continue
+            origin, expressions = self.origins[mark - MARK], operator.pop("expressions")
+            if len(expressions) != len(origin.columns):
+                raise NotAccelerated("source", f"The scan of {origin.label} could not be planned.")
+            operator.update(
+                scan,
+                table_index=operator["table_index"],
+                qname={"path": ["seq_scan"]},
+                names=list(origin.columns),
+                returned_types=[item.get("return_type") or item["value"]["type"] for item in expressions],
+                column_indexes=[{**scan["column_indexes"][0], "index": index} for index in range(len(expressions))],
+                **{key: [] for key in ("parameters", "arguments", "input_table_types", "input_table_names")},
+            )
+            rename_scan(operator, origin.name)
+
+    def _named(self, path: list[str], ctes: frozenset[str], depth: int, view: bool) -> tuple[str, str | None]:
+        name, session = path[-1], self._session
+        if view:
+            # A view's names are resolved from its own schema, so inlining is safe only where a name has one meaning.
+            candidates = self._names.candidates(path)
+            if len(candidates) > 1:
+                raise NotAccelerated("source", f"A view over files also reads {name}, which is in several schemas.")
+            entry = candidates[0] if candidates else None
+        elif session.link.kind_of(path) != "none":
+            entry = self._names.resolve(path)
+            if entry is None:
+                return name, None
+        else:
+            entry = None
+        if entry is not None:
+            item = self._view(entry, ctes, depth) if entry.sql else None
+            return name, item or (".".join(map(quote_name, entry[:3])) if depth else None)
+
+        if file_name := _FILE_NAME.search(".".join(path)):
+            whole = ".".join(path)
+            stem = whole if re.search(r"[*?\[]", whole) else whole.rpartition("/")[2].lstrip(".").partition(".")[0]
+            return stem, self._files("parquet" if file_name[1] else "csv", quote_text(whole), [whole])
+        if len(path) > 1:
+            return name, None
+        if name in session.frames and name.startswith("__duckdb_source"):
+            return name, self._frame(session.frames[name][0](), "frame", quote_name(name))
+        value = native.callers_variable(name)
+        if is_frame(value):
+            self.held.append(handle := session.link.hold(value))
+            return name, self._frame(value, name, quote_name(handle.name))  # type: ignore[attr-defined]
+        if (query := native.relation_sql(value, session.link.raw)) is not None:
+            self.reads_variables = True
+            return name, f"(\n{self.replace(query, ctes, depth + 1)}\n)"
+        return name, None
+
+    def _view(self, view: Entry, ctes: frozenset[str], depth: int) -> str | None:
+        query, columns = view.definition()
+        if view.catalog == TEMPORARY and _FRAME_VIEW.fullmatch(query):
+            reference, sql = self._session.frames.get(view.name.lower(), (lambda: None, None))
+            frame = reference() if sql in (None, view.sql) else None
+            return self._frame(frame, view.name, ".".join(map(quote_name, view[:3])))
+        before = len(self.origins)
+        try:
+            query = self.replace(query, ctes, depth + 1, view=True)
+        except NotAccelerated:
+            del self.origins[before:]
+            if any(node["type"] == "TABLE_FUNCTION" for node in references(self._session, query)[0]):
+                raise
+        if len(self.origins) == before:
+            return None
+        return f"(SELECT * FROM (\n{query}\n) AS v{columns})" if columns else f"(\n{query}\n)"
+
+    def _reader(self, node: Json, data: bytes) -> str | None:
+        function = node["function"]
+        kind = _READERS.get(function["function_name"].lower())
+        if kind is None or node["with_ordinality"] != "WITHOUT_ORDINALITY" or not function["arguments"]:
+            return None
+        call = _call_text(data[node["query_location"] :][: node["query_location_length"]].decode())
+        parts = list(objects(function["arguments"]))
+        patterns = [part["text"] for part in objects(function["arguments"][0]) if part.get("kind") == "STRING"]
+        if not patterns or not all(map(_is_constant, parts)) or _names_a_column(function["arguments"]):
+            raise NotAccelerated("source", f"The arguments of {function['function_name']} are not plain constants.")
+        if option := _UNSTABLE_OPTIONS.search(call):
+            raise NotAccelerated("source", f"With {option[0]}, the rows of a file depend on the query that reads it.")
+        return self._files(kind, call, patterns)
+
+    def _files(self, kind: Format, call: str, patterns: Sequence[str]) -> str:
+        files = origins.files(self._session, kind, call, patterns)
+        self.file_versions.setdefault(files, files.look())
+        return self._stand_in(files, files.duckdb_types)
+
+    def _frame(self, frame: Any, label: str, from_item: str) -> str:
+        if frame is None:
+            raise NotAccelerated("source", f"{label} is a stream, a lazy frame, or was not registered through us.")
+        self.reads_variables = True
+        origin, types = origins.frame(self._session, frame, label, from_item)
+        return self._stand_in(origin, types)
+
+    def _stand_in(self, origin: Origin, types: Sequence[Any]) -> str:
+        nulls = ", ".join(
+            f"NULL::{native.type_sql(kind)} AS {quote_name(name)}"
+            if str(kind) != '"NULL"'
+            else f"NULL AS {quote_name(name)}"
+            for name, kind in zip(origin.columns, types, strict=True)
+        )
+        self.origins.append(origin)
+        return f"(SELECT {nulls} FROM system.main.range({MARK + len(self.origins) - 1}))"
+
+
+def rename_scan(scan: Json, name: TableName) -> None:
+    path = [name.catalog, name.schema, name.table]
+    named = {"catalog": name.catalog, "schema": name.schema, "table": name.table, "qualified_name": {"path": path}}
+    scan["function_data"] = {"is_index_scan": False, "is_create_index": False, **scan.get("function_data", {}), **named}
+
+
+def _is_constant(part: Json) -> bool:
+    kind = part.get("class")
+    if kind == "FUNCTION":
+        return part["function_name"].lower() in _CONSTANT_FUNCTIONS
+    return kind in (None, "CONSTANT", "CAST", "COMPARISON", "COLUMN_REF", "TYPE") or part["type"] == "ARRAY_CONSTRUCTOR"
+
+
+def _names_a_column(arguments: list[Json]) -> bool:
+    """A bare word is allowed only as an option's name: elsewhere it may be a macro's parameter or the clock."""
+    values = [argument["expression"].get("right", argument["expression"]) for argument in arguments]
+    return any(part.get("class") == "COLUMN_REF" for part in objects(values))
+
+
+def _call_text(reference: str) -> str:
+    """A table function's call, without the alias before or after it."""
+    depth, start = 0, 0
+    found = native.tokens(reference)
+    for index, (offset, token) in enumerate(found):
+        if token == ":" and not depth:
+            start = found[index + 1][0]
+        elif token[0] in "()":
+            depth += token.count("(") - token.count(")")
+            if not depth:
+                return reference[start : offset + len(token)]
+    return reference

@@ -1,0 +1,1 @@
+"""Proofs that resident columns still equal what DuckDB holds."""

@@ -1,0 +1,165 @@
+"""A DuckDB connection whose statements are counted, so that everyone else's can be told apart.
+
+This file and `client/native.py` are the only ones that use private parts of DuckDB's Python package.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+
+class Census:
+    """Our own connections to one database, and the statements they ran.
+
+    Counting too few only raises a false alarm. Counting too many would hide a foreign statement, so a statement counts
+    only once it has certainly run.
+    """
+
+    def __init__(self) -> None:
+        self.connections: set[object] = set()
+        self.finished = 0
+        self.running = 0
+        self._lock = threading.Lock()
+
+    def start(self) -> None:
+        with self._lock:
+            self.running += 1
+
+    def finish(self, statements: int) -> None:
+        with self._lock:
+            self.finished += statements
+            self.running -= 1
+
+    @contextmanager
+    def paused(self, statements: int) -> Iterator[None]:
+        """Leaves out of `running` statements that have been counted early."""
+        with self._lock:
+            self.running -= statements
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.running += statements
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    def add(self, statements: int) -> None:
+        with self._lock:
+            self.finished += statements
+
+
+class Link:
+    def __init__(self, raw: duckdb.DuckDBPyConnection, census: Census) -> None:
+        self.raw: Any = raw
+        self.census = census
+        # True while we stand in for `execute`, which would itself discard an unfinished result.
+        self.may_discard = False
+        self._token = object()
+        census.connections.add(self._token)
+
+    def __del__(self) -> None:
+        self.retire()
+
+    def retire(self) -> None:
+        """Stops counting the connection as ours. Must come before it closes."""
+        self.census.connections.discard(self._token)
+
+    def close(self) -> None:
+        self.retire()
+        self.raw.close()
+
+    def cursor(self) -> Link:
+        return Link(self.raw.cursor(), self.census)
+
+    def submit(self, sql: str, values: Any = None, format: str = "rows", batch_size: int = 131_072) -> Any:
+        """Runs one statement and leaves the result of the connection's last `execute` in place."""
+        statements = 0
+        self.census.start()
+        try:
+            try:
+                result = self.raw._submit(sql, values, format, batch_size)
+            except duckdb.ResourceInUseException:
+                if not self.may_discard:
+                    raise
+                self.discard_result()
+                result = self.raw._submit(sql, values, format, batch_size)
+            statements = 1
+            return result
+        finally:
+            self.census.finish(statements)
+
+    def execute(self, statement: str | duckdb.Statement) -> None:
+        """Runs one statement and makes its result the connection's own."""
+        statements = 0
+        self.census.start()
+        try:
+            self.raw.execute(statement)
+            statements = 1
+        finally:
+            self.census.finish(statements)
+
+    def discard_result(self) -> None:
+        self.execute("SELECT 1")
+        self.raw.fetchall()
+
+    def rows(self, sql: str, values: Any = None) -> list[Any]:
+        return self.submit(sql, values).fetchall()  # type: ignore[no-any-return]
+
+    def arrow(self, sql: str, batch_size: int = 131_072) -> pa.Table:
+        return self.submit(sql, None, "arrow", batch_size).arrow_table()
+
+    def stream(self, sql: str, batch_size: int) -> pa.RecordBatchReader:
+        return self.submit(sql, None, "stream", batch_size).arrow_reader()
+
+    def is_idle(self) -> bool:
+        """Whether no statement is running or unfinished. An unfinished one can still commit when it is fetched."""
+        try:
+            self.rows("SELECT 1")
+        except duckdb.Error:
+            return False
+        return True
+
+    def bind(self, sql: str, values: Any = None) -> tuple[list[str], list[Any]]:
+        """A query's column names and types. Runs no statement, and a failure leaves a transaction alive."""
+        names, types, *_ = self.raw._bind(sql, with_writes=True, values=values)
+        return names, types
+
+    def kind_of(self, name: Sequence[str]) -> str:
+        """ "table", "view" or "none". Like any catalog lookup, it fixes an open transaction's snapshot."""
+        return self.raw._table_kind(tuple(name))  # type: ignore[no-any-return]
+
+    def hold(self, frame: object) -> Any:
+        """A handle whose `name` reads `frame` on this connection for as long as the handle lives."""
+        return self.raw._register_source(frame)
+
+    def hold_result(self, result: Any) -> Any:
+        return self.raw._register_collection(result)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.rows("BEGIN")
+        try:
+            yield
+        finally:
+            self.rows("ROLLBACK")
+
+
+class ArrowRows:
+    """An Arrow table that DuckDB scans as a plain stream, applying every filter itself and by its own rules."""
+
+    def __init__(self, table: pa.Table, batch_rows: int) -> None:
+        self._table = table
+        self._batch_rows = batch_rows
+
+    def __arrow_c_schema__(self) -> object:
+        return self._table.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._table.to_reader(self._batch_rows).__arrow_c_stream__()

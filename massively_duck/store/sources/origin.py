@@ -1,0 +1,77 @@
+"""Where rows come from: what all queries on one table, set of files or frame share."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from massively_duck.plan.operators import TableName
+from massively_duck.plan.types import SqlType
+from massively_duck.store.freshness.ledger import Ledger
+from massively_duck.store.freshness.link import Link
+from massively_duck.store.freshness.watch import Watch
+from massively_duck.store.source import Reading, Version
+from massively_duck.store.sources.export import set_up_for_export
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """What origins need of the database that they belong to."""
+
+    ledger: Ledger
+    watch: Watch
+    open_cursor: Callable[[], Link]
+    refresh: Callable[[], None]
+    # False where the owner of a plain connection may checkpoint or close it at any moment, which an open read fails.
+    background: bool
+
+
+class Caller:
+    """A user's connection, which others may use only while its own thread waits for them."""
+
+    def __init__(self, link: Link) -> None:
+        self.link: Link | None = link
+        self.lock = threading.RLock()
+
+    def leave(self) -> None:
+        with self.lock:
+            self.link = None
+
+
+class Origin(ABC):
+    kind: Literal["table", "parquet", "csv", "frame"]
+    from_item: str  # SQL that reads the rows.
+
+    def __init__(self, instance: Instance, name: TableName, label: str, columns: Mapping[str, SqlType]) -> None:
+        self.instance = instance
+        self.name = name
+        self.label = label
+        self.columns = columns
+        self.background = instance.background
+
+    @abstractmethod
+    def estimated_rows(self, caller: Caller) -> int: ...
+
+    @abstractmethod
+    def last_version(self) -> Version: ...
+
+    @abstractmethod
+    def proof_ms(self, columns: Collection[str], caller: Caller) -> float: ...
+
+    @abstractmethod
+    def read(
+        self, version: Version, columns: Collection[str], skip: int, caller: Caller
+    ) -> AbstractContextManager[Reading]: ...
+
+    def typed(self, columns: Collection[str]) -> dict[str, SqlType]:
+        return {column: self.columns[column] for column in columns}
+
+    @contextmanager
+    def loading_cursor(self) -> Iterator[Link]:
+        with closing(self.instance.open_cursor()) as link:
+            set_up_for_export(link)
+            yield link

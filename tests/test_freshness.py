@@ -1,0 +1,367 @@
+"""Every committed change is seen, whoever makes it, and nothing else costs a reload.
+
+The zone-map route compiles nothing, and strict mode makes a fallback an error.
+"""
+
+import time
+from contextlib import closing
+
+import duckdb
+import pandas as pd
+import pytest
+
+import massively_duck
+
+ZONES = {"device": "none", "route": "zonemap", "strict": True}
+SET_UP = """
+CREATE TABLE t AS SELECT range::INTEGER AS id, (range % 7)::INTEGER AS v FROM range(1000);
+CREATE TABLE other AS SELECT range::INTEGER AS id, 1 AS v FROM range(10);
+CREATE VIEW shown AS FROM t;
+CREATE MACRO bound() AS 0;
+"""
+QUERY = "SELECT count(*), sum(v), max(id) FROM shown WHERE id >= bound()"
+
+CHANGES = [
+    "INSERT INTO t VALUES (5000, 3)",
+    'insert into MAIN."T" select id + 2000, v from t',
+    "/* a /* nested */ select */ DELETE FROM t WHERE id < 10",
+    "-- note\nUPDATE t SET v = v + 1",
+    "UPDATE t AS other SET v = 0 WHERE id = 3",
+    "TRUNCATE t",
+    "MERGE INTO t USING other ON t.id = other.id WHEN MATCHED THEN UPDATE SET v = 99",
+    "WITH gone AS (DELETE FROM t WHERE id < 5 RETURNING id) SELECT count(*) FROM gone",
+    "WITH w AS (SELECT 1) INSERT INTO t SELECT 7000, 1 FROM w",
+    "EXPLAIN ANALYZE DELETE FROM t WHERE id > 900",
+    "PREPARE p AS UPDATE t SET v = 2; EXECUTE p",
+    "SELECT ';'; DELETE FROM t WHERE id = 6; SELECT 1",
+    "BEGIN; DELETE FROM t WHERE id = 6; COMMIT",
+    "CREATE TRIGGER g AFTER INSERT ON other FOR EACH STATEMENT DELETE FROM t WHERE id < 9; INSERT INTO other FROM other",
+    "FROM json_execute_serialized_sql(json_serialize_sql('WITH x AS (INSERT INTO t VALUES (1, 1) RETURNING 1) FROM x'))",
+    "CREATE OR REPLACE TABLE t AS SELECT 1 AS id, 2 AS v",
+    "ALTER TABLE t RENAME TO gone; ALTER TABLE other RENAME TO t",
+    "ALTER TABLE t ALTER v TYPE INTEGER USING v * 2",
+    "CREATE OR REPLACE VIEW shown AS FROM other",
+    "CREATE OR REPLACE MACRO bound() AS 500",
+]
+
+
+class Setting:
+    """An accelerated connection, and every other way to reach its database."""
+
+    def __init__(self, kind, folder):
+        self.name = {"file": str(folder / "a.db"), "named": f":memory:{folder.name}"}.get(kind, ":memory:")
+        self.plain = duckdb.connect() if kind == "lent" else None
+        self.con = (
+            massively_duck.load(self.plain, **ZONES) if self.plain else massively_duck.connect(self.name, **ZONES)
+        )
+        self.con.execute(SET_UP)
+        self.opened = []
+
+    def writer(self, who):
+        if who in ("self", "plain"):
+            return self.con if who == "self" else self.plain
+        if who == "cursor":
+            self.opened.append(self.con.cursor().configure(strict=False))
+        elif who == "twin":
+            self.opened.append(massively_duck.connect(self.name, device="none"))
+        else:
+            self.opened.append(self.plain.cursor() if self.plain else duckdb.connect(self.name))
+        return self.opened[-1]
+
+    def close(self):
+        for connection in (*self.opened, self.con):
+            connection.close()
+
+
+@pytest.fixture
+def open_setting(tmp_path):
+    settings = []
+    yield lambda kind: settings.append(Setting(kind, tmp_path)) or settings[-1]
+    for setting in settings:
+        setting.close()
+
+
+@pytest.fixture(params=["private", "file", "lent"])
+def con(request, open_setting):
+    return open_setting(request.param).con
+
+
+def answer(con, sql=QUERY):
+    rows = con.execute(sql).fetchall()
+    assert con.last_decision.route == "zonemap"
+    return rows
+
+
+def warm(con, sql=QUERY):
+    """Often enough for the plan to be cached and the hand-back prepared."""
+    return [answer(con, sql) for _ in range(3)][-1]
+
+
+def loads(con, sql=QUERY):
+    answer(con, sql)
+    return con.last_decision.load_ms > 0
+
+
+def oracle(*statements):
+    with duckdb.connect() as plain:
+        for statement in (SET_UP, *statements):
+            plain.execute(statement).fetchall()
+        return plain.execute(QUERY).fetchall()
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("kind, who", [("private", "cursor"), ("lent", "plain")])
+def test_every_kind_of_change_is_seen(open_setting, kind, who, change):
+    setting = open_setting(kind)
+    before = warm(setting.con)
+    setting.writer(who).execute(change).fetchall()
+    assert answer(setting.con) == oracle(change) != before
+
+
+@pytest.mark.parametrize("open_early", [False, True])
+@pytest.mark.parametrize(
+    "kind, who",
+    [
+        ("file", "self"),
+        ("file", "foreign"),
+        ("file", "twin"),
+        ("named", "foreign"),
+        ("named", "twin"),
+        ("lent", "foreign"),
+    ],
+)
+def test_every_writer_is_seen(open_setting, kind, who, open_early):
+    setting = open_setting(kind)
+    writer = setting.writer(who) if open_early else None
+    changes = ["INSERT INTO t VALUES (5000, 3)", "UPDATE t SET v = 6 - v", "CREATE OR REPLACE VIEW shown AS FROM other"]
+    for done, change in enumerate(changes, 1):
+        warm(setting.con)
+        (writer or setting.writer(who)).execute(change)
+        assert answer(setting.con) == oracle(*changes[:done])
+
+
+def append_by_appender(con):
+    with con.appender("t") as appender:
+        appender.append_row(5000, 3)
+
+
+def append_by_query_appender(con):
+    with con.query_appender("INSERT INTO t FROM rows", {"id": "INTEGER", "v": "INTEGER"}, source="rows") as appender:
+        appender.append_row(5000, 3)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        append_by_appender,
+        append_by_query_appender,
+        lambda con: con.append("t", pd.DataFrame({"id": [5000], "v": [3]})),
+        lambda con: con.executemany("INSERT INTO t VALUES (?, ?)", [[5000, 3]]),
+        lambda con: con.execute(con.extract_statements("INSERT INTO t VALUES (5000, 3)")[0]),
+        lambda con: con.sql("SELECT 1; INSERT INTO t VALUES (5000, 3); SELECT 2"),
+        lambda con: con.table("t").insert([5000, 3]),
+        lambda con: con.sql("SELECT 5000, 3").materialize().limit(1).insert_into("t"),
+        lambda con: con.sql("SELECT 5000, 3").query("r", "INSERT INTO t FROM r"),
+        lambda con: duckdb.sql("INSERT INTO t VALUES (5000, 3)", connection=con),
+    ],
+)
+def test_writes_by_methods_are_seen(write):
+    with massively_duck.connect(**ZONES) as con:
+        con.execute(SET_UP)
+        warm(con)
+        write(con)
+        assert answer(con) == oracle("INSERT INTO t VALUES (5000, 3)")
+
+
+def test_an_upsert_is_no_append(con):
+    con.execute("CREATE TABLE keyed(id INTEGER PRIMARY KEY, v INTEGER); INSERT INTO keyed VALUES (1, 1)")
+    total = "SELECT sum(v) FROM keyed"
+    warm(con, total)
+    con.execute("INSERT INTO keyed VALUES (1, 5) ON CONFLICT DO UPDATE SET v = excluded.v")
+    assert answer(con, total) == [(5,)]
+    con.execute("INSERT OR REPLACE INTO keyed VALUES (1, 9)")
+    assert answer(con, total) == [(9,)]
+
+
+@pytest.mark.parametrize("kind, who", [("private", "self"), ("lent", "plain")])
+def test_a_write_that_commits_only_when_it_is_fetched(open_setting, kind, who):
+    setting = open_setting(kind)
+    reader, writer = setting.con.cursor().configure(strict=False), setting.writer(who)
+    warm(reader)
+    writer.execute("WITH added AS (INSERT INTO t SELECT 1, 1 FROM range(300000) RETURNING id) FROM added")
+    reader.execute(QUERY).fetchall()
+    writer.complete()
+    assert answer(reader)[0][0] == 301_000
+
+
+def test_names_that_come_to_mean_something_else(con):
+    total = "SELECT sum(v) FROM t"
+    original = warm(con, total)
+    for change, expected in [
+        ("CREATE TEMP TABLE t AS SELECT 5 AS v", [(5,)]),
+        ("INSERT INTO t VALUES (1)", [(6,)]),
+        ("DROP TABLE temp.t", original),
+        ("ATTACH ':memory:' AS more; CREATE TABLE more.t AS SELECT 7 AS v; USE more", [(7,)]),
+        ("ATTACH ':memory:' AS most; CREATE TABLE most.t AS SELECT 8 AS v; USE most; DETACH more", [(8,)]),
+    ]:
+        con.execute(change)
+        assert warm(con, total) == expected
+
+
+def test_a_database_attached_in_place_of_another(con, tmp_path):
+    for value in (1, 2):
+        with duckdb.connect(tmp_path / f"{value}.db") as plain:
+            plain.execute(f"CREATE TABLE t AS SELECT {value} AS v")
+    for value in (1, 2):
+        con.execute(f"ATTACH '{tmp_path}/{value}.db' AS side (READ_ONLY)")
+        assert warm(con, "SELECT sum(v) FROM side.t") == [(value,)]
+        con.execute("DETACH side")
+
+
+def test_each_cursor_has_its_own_temporary_tables_and_variables(con):
+    cursors = [con.cursor(), con.cursor()]
+    for value, cursor in enumerate(cursors):
+        cursor.execute(f"CREATE TEMP TABLE mine AS SELECT {value} AS v; SET VARIABLE least = {998 + value}")
+    for _ in range(3):
+        for value, cursor in enumerate(cursors):
+            assert answer(cursor, "SELECT sum(v) FROM mine") == [(value,)]
+            assert answer(cursor, "SELECT count(*) FROM t WHERE id >= getvariable('least')") == [(2 - value,)]
+
+
+@pytest.mark.parametrize("cutoff", ["now()", "through_macro()"])
+def test_a_query_that_reads_the_clock_stays_current(con, cutoff):
+    con.execute("CREATE MACRO through_macro() AS now(); CREATE TABLE events(stamp TIMESTAMPTZ)")
+    con.execute(f"CREATE VIEW due AS FROM events WHERE stamp <= {cutoff}")
+    con.execute("INSERT INTO events SELECT now() + to_milliseconds(range) FROM range(20000)")
+    counts = []
+    for _ in range(4):
+        counts.append(answer(con, "SELECT count(*) FROM due")[0][0])
+        time.sleep(0.003)
+    assert counts == sorted(set(counts))
+
+
+def test_a_setting_changed_by_a_foreign_connection_to_a_read_only_file(tmp_path):
+    with duckdb.connect(tmp_path / "a.db") as plain:
+        plain.execute(SET_UP)
+    with (
+        duckdb.connect(tmp_path / "a.db", True) as plain,
+        massively_duck.connect(tmp_path / "a.db", True, **ZONES) as con,
+    ):
+        ratio = "SELECT max(id) / 2 FROM t"
+        assert warm(con, ratio) == [(499.5,)]
+        plain.execute("SET GLOBAL integer_division = true")
+        assert answer(con, ratio) == [(499,)]
+        assert con.last_decision.load_ms == 0
+
+
+@pytest.mark.parametrize(
+    "harmless",
+    [
+        lambda con: con.execute("INSERT INTO other SELECT * FROM t"),
+        lambda con: con.execute("DELETE FROM other; CREATE TABLE third AS FROM t; DROP TABLE third"),
+        lambda con: con.execute("WITH w AS (SELECT 'delete; it') FROM w, t").fetchone(),
+        lambda con: con.execute("FROM t").fetch_arrow_table(),
+        lambda con: con.executemany("INSERT INTO other VALUES (?, 1)", [[1], [2]]),
+        lambda con: con.cursor().execute("DESCRIBE t").close(),
+        lambda con: con.commit().begin().commit(),
+        lambda con: con.execute("SET threads = 1; CHECKPOINT"),
+    ],
+)
+def test_what_leaves_a_table_alone_evicts_nothing(con, harmless):
+    warm(con)
+    harmless(con)
+    assert not loads(con)
+
+
+def test_a_foreign_read_costs_a_checksum_and_no_reload(open_setting):
+    setting = open_setting("lent")
+    warm(setting.con)
+    setting.plain.execute("INSERT INTO other VALUES (1, 1)")
+    assert not loads(setting.con)
+    setting.plain.execute("UPDATE t SET v = CASE id WHEN 1 THEN 2 WHEN 2 THEN 1 ELSE v END")
+    assert loads(setting.con)
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_an_append_loads_only_the_new_rows(con, monkeypatch, gaps):
+    from massively_duck.store.sources.export import Export
+
+    history = ["DELETE FROM t WHERE id % 10 = 0"] * gaps + ["CHECKPOINT"]
+    con.execute(";".join(history))
+    warm(con)
+    exported, batches = [], Export.__iter__
+    monkeypatch.setattr(Export, "__iter__", lambda self: (exported.append(len(b)) or b for b in batches(self)))
+    con.execute(append := "INSERT INTO t SELECT id + 1000, 5 FROM other")
+    assert answer(con) == oracle(*history, append)
+    assert set(exported) == {10}
+
+
+def test_a_pin_outlasts_a_write(con):
+    con.pin("t")
+    con.execute("UPDATE t SET v = 1")
+    assert answer(con) == [(1000, 1000, 999)]
+    assert con.resident().select("column", "pinned").order("1").fetchall() == [("id", True), ("v", True)]
+
+
+def test_a_transaction_that_only_reads_is_accelerated_and_keeps_its_snapshot(con):
+    before = warm(con)
+    con.begin()
+    assert warm(con) == before
+    with closing(con.cursor()) as writer:
+        writer.execute("DELETE FROM t WHERE id < 500")
+        after = answer(writer)
+    assert con.configure(strict=False).execute(QUERY).fetchall() == before != after
+    assert con.last_decision.reason == "transaction"
+    assert answer(con.commit()) == after
+
+
+def test_a_write_between_begin_and_the_first_read_is_seen(con):
+    warm(con)
+    con.begin()
+    con.cursor().execute("DELETE FROM t WHERE id < 500")
+    assert answer(con) == oracle("DELETE FROM t WHERE id < 500")
+
+
+@pytest.mark.parametrize("ending", ["COMMIT", "ROLLBACK"])
+def test_a_transaction_alone_sees_its_own_writes(con, ending):
+    before, reader = warm(con), con.cursor()
+    con.execute("BEGIN")
+    con.execute("DELETE FROM t WHERE id < 500")
+    assert answer(con, "SELECT sum(v) FROM other") == [(10,)]
+    after = con.configure(strict=False).execute(QUERY).fetchall()
+    assert answer(reader) == before != after
+    con.execute(ending)
+    assert answer(reader) == answer(con) == (after if ending == "COMMIT" else before)
+
+
+@pytest.mark.parametrize("begins", ["plain", "self"])
+@pytest.mark.parametrize("writes", ["plain", "self"])
+@pytest.mark.parametrize("commits", ["plain", "self"])
+def test_a_transaction_shared_with_the_plain_connection(open_setting, begins, writes, commits):
+    setting = open_setting("lent")
+    con, reader = setting.con.configure(strict=False), setting.con.cursor()
+    before, after = warm(con), oracle("DELETE FROM t WHERE id < 500")
+    setting.writer(begins).begin()
+    setting.writer(writes).execute("DELETE FROM t WHERE id < 500")
+    assert con.execute(QUERY).fetchall() == after
+    assert warm(reader) == before
+    setting.writer(commits).commit()
+    assert answer(reader) == answer(con) == after
+
+
+def test_declining_leaves_a_transaction_alive(con):
+    con.begin().execute("INSERT INTO other VALUES (1, 1)")
+    with pytest.raises(massively_duck.NotAccelerated):
+        con.execute("SELECT median(v) FROM t")
+    with pytest.raises(duckdb.BinderException):
+        con.explain("SELECT sum(missing) FROM t")
+    assert answer(con.commit(), "SELECT count(*) FROM other") == [(11,)]
+
+
+def test_an_aborted_transaction_answers_nothing(con):
+    warm(con)
+    with pytest.raises(duckdb.ConversionException):
+        con.begin().execute("SELECT 'x'::INTEGER")
+    with pytest.raises(duckdb.TransactionException):
+        con.execute(QUERY)
+    assert answer(con.rollback()) == oracle()
