@@ -24,7 +24,7 @@ class Database:
 
     def __init__(self, setup=""):
         self.con = duckdb.connect(config={"threads": 1})
-        self.con.execute(setup or "select 1")
+        self.con.execute(setup or "select 1").fetchall()
         self.functions = FunctionCatalog()
         self.evaluations = 0
         self._rows, self._columns = {}, {}

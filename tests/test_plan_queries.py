@@ -9,7 +9,7 @@ from plan_oracle import Database
 
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.operators import Aggregate, Join
-from massively_duck.plan.traverse import contains
+from massively_duck.plan.traverse import contains, nodes
 
 FOLDER = Path(__file__).with_name("plan_queries")
 
@@ -104,12 +104,33 @@ class Generator:
     def query(self):
         text, own = self.source([], self.pick(1, 2, 2, 3, 4))
         key = self.pick(self.column(own), self.predicate(own, 1))
-        return (
-            f"WITH c AS (SELECT min(id) id, a FROM t GROUP BY a) SELECT {key} k, count(*) n, sum({self.column(own)}) s"
-            f" FROM {text} WHERE {self.predicate(own)} GROUP BY 1"
+        grouped = (
+            f"SELECT k, count(*) n, sum(x) s FROM (SELECT {key} k, {self.column(own)} x FROM {text}"
+            f" WHERE {self.predicate(own)}) GROUP BY {self.pick('k', 'k', 'ROLLUP (k)')}"
         )
+        above = self.pick(
+            "FROM g",
+            "FROM g WHERE n > 3 OR k IS NULL",
+            "SELECT s + 1 FROM g ORDER BY n DESC, s LIMIT 2 OFFSET 1",
+            "SELECT k, sum(n) OVER (PARTITION BY s % 2) FROM g",
+            "SELECT k FROM g QUALIFY rank() OVER (ORDER BY n) <= 2",
+            "SELECT k FROM g WHERE n = (SELECT max(n) FROM g)",
+            "SELECT n FROM g UNION ALL SELECT max(id) FROM c",
+        )
+        return f"WITH c AS (SELECT min(id) id, a FROM t GROUP BY a), g AS ({grouped}) {above}"
 
 
 @pytest.mark.parametrize("seed", range(80))
 def test_generated_query(database, seed):
-    assert not database.check(Generator(seed).query()).leftover_tables
+    assert database.check(Generator(seed).query()).fragments
+
+
+@pytest.mark.parametrize("subquery", ["SELECT b FROM u", "SELECT b FROM u WHERE u.a = t.a"])
+def test_subquery_with_several_rows_still_raises(database, subquery):
+    root = database.specialised(f"SELECT sum(({subquery})) FROM t")
+    assert [node.kind for node in nodes(root) if isinstance(node, Join)] == ["single"]
+
+
+def test_whole_table_beside_its_groups_is_left_to_duckdb(database):
+    plan = database.check("FROM t JOIN (SELECT a, count(*) n FROM u GROUP BY a) USING (a)")
+    assert isinstance(plan.fragments[0].root, Aggregate)

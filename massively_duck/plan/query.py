@@ -70,7 +70,10 @@ def plan_query(
     try:
         document = parse(plan_json)
         imported = TreeImport(functions, tables)
-        root, output = imported.operator(document)
+        try:
+            root, output = imported.operator(document)
+        except LookupError as error:
+            raise NotAccelerated("no_plan", f"DuckDB's plan has a form that is not known: {error!r}.") from error
         root = normalise(select(root, list(dict.fromkeys(output))), session)
         cut = Cut(root, unsupported)
     except RecursionError:

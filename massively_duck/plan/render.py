@@ -79,7 +79,7 @@ class Renderer:
 
     def __init__(self, results: Sequence[str], tables: Mapping[TableName, str]) -> None:
         self._results, self._tables = results, tables
-        self._ctes: dict[int, str] = {}
+        self._ctes: dict[str, str] = {}
         self._aliases = 0
 
     def statement(self, root: Node, output: Sequence[Ref], names: Sequence[str], collations: Sequence[str] = ()) -> str:
@@ -89,7 +89,7 @@ class Renderer:
             if collation:
                 items[place] += " COLLATE " + ".".join(map(quote_name, collation.split(".")))
         body = select.sql([f"{item} AS {quote_name(name)}" for item, name in zip(items, names, strict=True)])
-        ctes = [f"{_cte_name(shared)} AS MATERIALIZED ({query})" for shared, query in self._ctes.items()]
+        ctes = [f"{name} AS MATERIALIZED {query}" for name, query in self._ctes.items()]
         return f"WITH {', '.join(ctes)} {body}" if ctes else body
 
     def _alias(self) -> str:
@@ -129,9 +129,10 @@ class Renderer:
             case TableFunction():
                 return self._from(builtin(node.name, *(expression_sql(a, {}) for a in node.args)), node.columns, True)
             case Shared():
-                if node.id not in self._ctes:
-                    self._ctes[node.id] = self._select(node.input).of(node.input.output)
-                return self._from(_cte_name(node.id), node.columns)
+                name = f"__md_shared{node.id}"
+                if name not in self._ctes:
+                    self._ctes[name] = f"({self._select(node.input).of(node.input.output)})"
+                return self._from(name, node.columns)
             case Union() | SetOperation():
                 operator = node.operator if isinstance(node, SetOperation) else "UNION ALL"
                 branches = (f"({self._select(branch).of(branch.output)})" for branch in node.branches)
@@ -195,7 +196,11 @@ class Renderer:
 
     def _join(self, node: Join) -> _Select:
         select = self._input(node.left)
-        right = self._from(f"({self._select(node.right).of(node.right.output)})", node.right.output)
+        item = f"({self._select(node.right).of(node.right.output)})"
+        if node.kind == "single":  # It is read once for each column, and a fragment's result can be read only once.
+            name = self._alias()
+            self._ctes[name], item = item, name
+        right = self._from(item, node.right.output)
         names = select.columns | right.columns
         condition = " AND ".join(expression_sql(each, names) for each in join_conditions(node)) or "true"
         if node.mark is not None:
@@ -209,10 +214,6 @@ class Renderer:
             select.columns = names
             return select
         return self._from(f"({select.of(node.output)})", node.output)
-
-
-def _cte_name(shared_id: int) -> str:
-    return f"__md_shared{shared_id}"
 
 
 def _window_sql(call: WindowCall, names: Mapping[Ref, str]) -> str:

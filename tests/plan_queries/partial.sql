@@ -5,3 +5,4 @@ SELECT label, n FROM v FULL JOIN (SELECT a, count(*) n FROM t GROUP BY a) g ON g
 SELECT first(s ORDER BY id), (SELECT count(*) FROM u) FROM t;
 SELECT l, j, n, word FROM odd JOIN (SELECT a, count(*) n FROM t GROUP BY a) USING (a) ORDER BY word, j;
 SELECT sum(b) FROM u UNION ALL SELECT approx_count_distinct(a) FROM t;
+SELECT id, (SELECT n FROM (SELECT a, s, count(*) n FROM t WHERE s = 'x' GROUP BY ALL) g WHERE g.a = v.id) FROM v;

@@ -41,6 +41,8 @@ SELECT a, sum(sum(b)) OVER (ORDER BY a ROWS BETWEEN 1 PRECEDING AND 2 FOLLOWING 
 FROM t GROUP BY a;
 SELECT dt, sum(count(*)) OVER (ORDER BY dt RANGE INTERVAL 4 DAY PRECEDING) FROM t GROUP BY dt;
 SELECT unnest([min(a), max(a)]), count(*) FROM t;
+SELECT x, n, one FROM (SELECT unnest([1, 2]) x), (SELECT count(*) n FROM t), (SELECT 1 one);
+SELECT sum(a * k), (SELECT 2 WHERE (SELECT max(a) FROM v) > 1) FROM t, (SELECT 3 k);
 SELECT a FROM t UNION SELECT b FROM u;
 SELECT a, count(*) FROM t GROUP BY a UNION ALL SELECT b, sum(a) FROM u GROUP BY b UNION ALL SELECT 1, 2;
 SELECT DISTINCT a FROM t EXCEPT ALL SELECT max(a) FROM v INTERSECT SELECT min(a) + 4 FROM u;
@@ -91,6 +93,7 @@ SELECT count(*), count((SELECT a FROM nothing)) FROM t;
 SELECT count(*) FROM t WHERE EXISTS (FROM u WHERE b > 3) AND NOT EXISTS (FROM nothing);
 SELECT count(*) FROM t WHERE a IN (SELECT a FROM u) AND b NOT IN (SELECT a FROM v);
 SELECT count(*) FROM t WHERE a NOT IN (SELECT a FROM u);
+SELECT a = ANY ([1, NULL]), b NOT IN (VALUES (1), (2.5)), s IN (SELECT unnest(['x'])), count(*) FROM t GROUP BY ALL;
 SELECT count(*) FROM t WHERE a NOT IN (SELECT a FROM nothing);
 SELECT count(*) FROM t WHERE id NOT IN (SELECT max(id) FROM u GROUP BY a);
 SELECT a IN (SELECT b FROM u), a IN (SELECT a FROM v), a IN (SELECT a FROM nothing), count(*) FROM t GROUP BY ALL;

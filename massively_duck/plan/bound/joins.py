@@ -7,10 +7,10 @@ from itertools import islice, product
 
 from massively_duck.plan.bound.scalars import inexpressible
 from massively_duck.plan.expressions import TRUE, UNKNOWN, Call, Const, Expr, Ref, substitute
-from massively_duck.plan.logic import call
+from massively_duck.plan.logic import call, replace_columns
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import Join, JoinKind, Node, Project, Union
-from massively_duck.plan.remainder import ONE_ROW
+from massively_duck.plan.remainder import ONE_ROW, Unnest, Values
 from massively_duck.plan.traverse import extend
 from massively_duck.plan.types import BOOLEAN
 
@@ -44,6 +44,8 @@ def membership(
     more mark join looks for each such pattern. A plain IN filter reads none of them, and the rest go where the
     statistics rule NULLs out.
     """
+    if not conditions and [test.name for test in tests] == ["="] and (listed := _listed(right, tests[0].args[1])):
+        return extend(left, [(mark, call("in", [tests[0].args[0], *listed]))])
     right = numbering.share(right)
     matched = numbering.column(BOOLEAN)
     node = join("mark", left, right, [*conditions, *tests], matched)
@@ -62,3 +64,15 @@ def membership(
             node = join("mark", node, again, [substitute(each, renamed) for each in asked], found)
             unknown.append(call("and", [*(of_left for of_left, _ in pattern), found]))
     return extend(node, [(mark, call("or", [matched, call("and", [UNKNOWN, call("or", unknown)])]))])
+
+
+def _listed(rows: Node, value: Expr) -> list[Expr]:
+    """The value in each row of a VALUES list or of an unnested list literal. Nothing for any other rows."""
+    match rows:
+        case Project():
+            return _listed(rows.input, replace_columns(value, dict(rows.columns)))
+        case Values():
+            return [replace_columns(value, dict(zip(rows.columns, row, strict=True))) for row in rows.rows]
+        case Unnest(source, ((element, Call("list_value", elements)),)) if source == ONE_ROW:
+            return [replace_columns(value, {element: each}) for each in elements]
+    return []

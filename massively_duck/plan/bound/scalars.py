@@ -52,6 +52,15 @@ def reject_collations(arguments: Sequence[Json], function: str) -> None:
             raise NotAccelerated("unsupported_collation", f"{function}() under the collation {name} is not supported.")
 
 
+def _cast(entry: Json, value: Expr) -> Expr:
+    target, options = import_type(entry["return_type"]), entry["function_data"]
+    types = {value.type.name, target.name}
+    if options["is_default_cast"] and len(types) > 1 and types & {"TIMESTAMPTZ", "TIMETZ"}:
+        # The binder's own casts ignore the time zone, and a cast in SQL does not.
+        return inexpressible(f"The implicit cast from {value.type.sql} to {target.sql} is not supported.", target)
+    return call("try_cast" if options["try_cast"] else "cast", [value], target)
+
+
 class ScalarImport:
     def __init__(self, functions: FunctionCatalog) -> None:
         self._functions = functions
@@ -74,8 +83,7 @@ class ScalarImport:
         if kind in _PREDICATES:
             return call(_PREDICATES[kind], args)
         if kind == "OPERATOR_CAST":
-            name = "try_cast" if entry["function_data"]["try_cast"] else "cast"
-            return call(name, args, import_type(entry["return_type"]))
+            return _cast(entry, args[0])
         if kind == "BOUND_FUNCTION":
             return self._function(entry, args)
         if kind in _OPERATORS:

@@ -68,7 +68,8 @@ def import_value(entry: Json, type_entry: Json | None = None) -> Expr:
     value = entry["value"]
     if type_entry["id"] == "LIST":
         elements = tuple(import_value(child, type_entry["type_info"]["child_type"]) for child in value["children"])
-        return Call("cast", (Call("list_value", elements, sql_type),), sql_type)
+        listed = Call("list_value", elements, sql_type)
+        return listed if elements else Call("cast", (listed,), sql_type)
     if sql_type == INTERVAL:
         value = pack_interval(value["months"], value["days"], value["micros"])
     elif sql_type.is_float:

@@ -100,7 +100,8 @@ class _Pushdown:
         kind = _simplest_kind(node, predicates, build)
         conditions = conjuncts([*join_conditions(node), *(predicates if kind == "inner" else ())])
         to_left, above = ([], []) if kind == "inner" else _split(predicates, probe)
-        conditions += _carried(conditions, to_left)
+        carried = _carried(conditions, to_left)
+        conditions += carried if kind in ("inner", "semi") else _split(carried, build)[0]
         if kind in ("inner", "semi"):
             own, conditions = _split(conditions, probe)
             to_left += own + _implied(conditions, probe)
