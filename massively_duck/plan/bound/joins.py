@@ -20,8 +20,8 @@ _WIDEST_ROW = 2
 
 def join(kind: JoinKind, left: Node, right: Node, conditions: Sequence[Expr], mark: Ref | None = None) -> Node:
     """Every condition starts in the residual; pushing filters down finds the keys among them."""
-    if isinstance(right, Project) and right.input == ONE_ROW and not conditions and kind in ("inner", "left", "single"):
-        return extend(left, right.columns)
+    if not conditions and kind in ("inner", "left", "single") and (row := _only_row(right)) is not None:
+        return extend(left, list(row.items()))
     return Join(kind, left, right, (), tuple(conditions), mark)
 
 
@@ -66,6 +66,13 @@ def membership(
     return extend(node, [(mark, call("or", [matched, call("and", [UNKNOWN, call("or", unknown)])]))])
 
 
+def _only_row(node: Node) -> dict[Ref, Expr] | None:
+    """The values of a SELECT without FROM."""
+    if isinstance(node, Project) and (row := _only_row(node.input)) is not None:
+        return {ref: replace_columns(expr, row) for ref, expr in node.columns}
+    return {} if node == ONE_ROW else None
+
+
 def _listed(rows: Node, value: Expr) -> list[Expr]:
     """The value in each row of a VALUES list or of an unnested list literal. Nothing for any other rows."""
     match rows:
@@ -73,6 +80,6 @@ def _listed(rows: Node, value: Expr) -> list[Expr]:
             return _listed(rows.input, replace_columns(value, dict(rows.columns)))
         case Values():
             return [replace_columns(value, dict(zip(rows.columns, row, strict=True))) for row in rows.rows]
-        case Unnest(source, ((element, Call("list_value", elements)),)) if source == ONE_ROW:
+        case Unnest(source, ((element, Call("list_value", elements)),)) if _only_row(source) is not None:
             return [replace_columns(value, {element: each}) for each in elements]
     return []

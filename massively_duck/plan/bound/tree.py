@@ -165,7 +165,9 @@ class TreeImport:
         return Unnest(node, tuple(zip(added, lists, strict=True))), columns + added
 
     def _dummy_scan(self, _: Json) -> Imported:
-        return ONE_ROW, []
+        """It takes up one column's position, and holds nothing of use there."""
+        node = self.numbering.project(ONE_ROW, [FALSE])
+        return node, list(node.output)
 
     def _empty_result(self, entry: Json) -> Imported:
         nulls = [Const(None, import_type(each)) for each in entry["return_types"]]
