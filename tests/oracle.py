@@ -38,11 +38,8 @@ class Pair:
         expected = _answer(self.plain, sql, params)
         actual = _answer(self.ours, sql, params)
         decision = self.ours.last_decision
-        if expected is None or actual is None:
-            assert expected is actual, f"only one engine gave a result for\n{sql}"
-        else:
-            mismatch = difference(expected, actual, sql)
-            assert mismatch is None, f"{mismatch}\n{sql}\n{decision}"
+        mismatch = difference(expected, actual, sql)
+        assert mismatch is None, f"{mismatch}\n{sql}\n{decision}"
         if route is not None:
             assert decision is not before, f"no decision was recorded for\n{sql}"
             assert decision.route == route, f"expected {route}, but [{decision.reason}] {decision.detail}\n{sql}"
@@ -58,8 +55,7 @@ class Pair:
 
 
 def _answer(connection, sql, params):
-    relation = connection.sql(sql, params=params)
-    return None if relation is None else Answer.of(relation)
+    return Answer.of(connection.sql(sql, params=params))
 
 
 def skip_outside_ci(reason):

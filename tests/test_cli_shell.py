@@ -50,7 +50,7 @@ def test_a_piped_script_shows_duckdbs_table_and_the_route(cli):
 
 def test_a_script_stops_at_its_first_error_and_keeps_what_came_before(cli, tmp_path):
     database = tmp_path / "shop.db"
-    result = cli("shell", database, "-c", f"{TABLE} select [/missing]; drop table t;")
+    result = cli("shell", database, "-c", f'{TABLE} select "[/missing]"; drop table t;')
     assert result.returncode == 1
     assert "[/missing]" in result.stderr
     with duckdb.connect(database) as plain:

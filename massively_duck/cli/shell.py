@@ -16,6 +16,9 @@ from massively_duck.cli.terminal import open_console, print_table
 from massively_duck.cli.units import format_duration
 from massively_duck.devices.memory import DeviceError
 
+# What DuckDB returns for a statement that has no rows of its own. The shell prints nothing for it.
+_STATUS_COLUMNS = (["Count"], ["Success"])
+
 
 class Shell:
     def __init__(self, connection: Any) -> None:
@@ -40,7 +43,7 @@ class Shell:
         before = self.connection.last_decision
         started = time.perf_counter()
         relation = self.connection.sql(sql)
-        if relation is None:
+        if relation.columns in _STATUS_COLUMNS and not self._is_query(sql):
             return
         rendered = str(relation)
         elapsed = format_duration((time.perf_counter() - started) * 1000)
@@ -53,6 +56,9 @@ class Shell:
         else:
             footer = f"{decision.route}{f' on {decision.device}' if decision.device else ''}, {elapsed}"
         self._console.print(footer, style="dim", soft_wrap=True)
+
+    def _is_query(self, sql: str) -> bool:
+        return bool(self.connection.extract_statements(sql)[-1].type == duckdb.StatementType.SELECT)
 
     def _run_command(self, line: str) -> None:
         name, *rest = line.rstrip(";").split(maxsplit=1)
