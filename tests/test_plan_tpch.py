@@ -2,6 +2,7 @@
 
 import random
 import re
+from dataclasses import replace
 
 import pytest
 from plan_oracle import Database
@@ -98,6 +99,20 @@ def test_top_k_counts_the_offset_and_leaves_flat_sql(database):
 )
 def test_estimate_is_within_a_factor_of_two(database, sql):
     assert 0.5 < estimate_rows(database.specialised(sql), database) / len(database.con.sql(sql)) < 2
+
+
+def test_sparse_foreign_key_is_taken_to_match(database):
+    class Ranges:
+        """Distinct counts as a resident table has them: bounds, from each column's range."""
+
+        rows = database.rows
+
+        def column(self, table, name):
+            return replace(database.column(table, name), distinct=None)
+
+    plan = database.plan("SELECT count(*) FROM lineitem JOIN orders ON l_orderkey = o_orderkey")
+    [join] = joins(specialise(plan.fragments[0].root, Ranges()))
+    assert Estimator(Ranges()).survival(join) == 1
 
 
 def test_row_counts_alone_are_enough_to_plan(database):

@@ -53,6 +53,12 @@ def estimate_rows(node: Node, statistics: Statistics) -> float:
     return Estimator(statistics).rows(node)
 
 
+def _driver(node: Node) -> Node:
+    while isinstance(node, Filter | Project | Join):
+        node = node.inputs[0]
+    return node
+
+
 class Estimator:
     def __init__(self, statistics: Statistics) -> None:
         self._statistics = statistics
@@ -68,9 +74,7 @@ class Estimator:
 
     def driving_rows(self, node: Node) -> float:
         """The rows that enter the pipeline which ends at `node`, before its filters and joins."""
-        while isinstance(node, Filter | Project | Join):
-            node = node.inputs[0]
-        return self.rows(node)
+        return self.rows(_driver(node))
 
     def distinct(self, node: Node, exprs: Sequence[Expr]) -> float:
         """How many different values these expressions take together over `node`'s rows."""
@@ -80,7 +84,10 @@ class Estimator:
 
     def likely_unique(self, node: Node, exprs: Sequence[Expr], if_unknown: bool = False) -> bool:
         self.rows(node)
-        return self._combinations(exprs, unknown_is_key=if_unknown) >= _NEARLY_ALL * self.driving_rows(node)
+        driver = _driver(node)
+        # However few its groups are, part of an aggregate's key does not tell them apart.
+        wanted = self._combinations([key for key, _ in driver.keys]) if isinstance(driver, Aggregate) else 0.0
+        return self._combinations(exprs, unknown_is_key=if_unknown) >= _NEARLY_ALL * max(wanted, self.rows(driver))
 
     def survival(self, join: Join) -> float:
         """The rows that a join gives for each row that probes it."""
@@ -93,7 +100,9 @@ class Estimator:
             return max(right / domain * residual, 1.0)
         if join.kind in ("single", "mark"):
             return 1.0
-        matched = min(self.distinct(join.right, [key.right for key in join.keys]) / domain, 1.0) * residual
+        built = [key.right for key in join.keys]
+        possible = max(domain, min(self._combinations(built), self.driving_rows(join.right)))
+        matched = min(self.distinct(join.right, built) / possible, 1.0) * residual
         return matched if join.kind == "semi" else max(1 - matched, _EQUALITY)
 
     def selectivity(self, predicates: Iterable[Expr]) -> float:
@@ -155,9 +164,11 @@ class Estimator:
         """How many values the two sides' keys are drawn from."""
         sides = [key.left for key in keys], [key.right for key in keys]
         sizes = [self._combinations(side, unknown_is_key=True) for side in sides]
-        measured = len(keys) == 1 and all(self._domain(side[0]).distinct for side in sides)
-        # Otherwise the sizes are mostly row counts, and the smaller table is the one whose key this is.
-        return max(sizes) if measured else min(sizes)
+        domains = [self._domain(expr) for side in sides for expr in side]
+        if len(keys) == 1 and all(domain.distinct and domain.distinct < domain.rows for domain in domains):
+            return max(sizes)
+        # A size is then a row count: take the smaller side to own the key, and the other to refer to it.
+        return min(sizes)
 
     def _define(self, columns: Iterable[tuple[Ref, Expr]]) -> None:
         self._domains.update({ref: self._domain(expr) for ref, expr in columns})

@@ -10,7 +10,7 @@ from massively_duck.plan.bound.document import Json, require_unset
 from massively_duck.plan.bound.scalars import ScalarImport, reject_collations
 from massively_duck.plan.bound.values import import_type, import_value
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.expressions import AggregateCall, Call, Const, Expr, Ref
+from massively_duck.plan.expressions import FALSE, AggregateCall, Call, Const, Expr, Ref
 from massively_duck.plan.logic import call
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import Aggregate, Node, Project, Union
@@ -137,6 +137,8 @@ def _count(count: AggregateCall) -> AggregateCall:
     counted = count.args[0]
     if count.distinct and isinstance(counted, Call) and counted.name in ("row", "struct_pack"):
         return replace(count, name="count_tuples", args=counted.args)
-    if not count.distinct and isinstance(counted, Const) and counted.value is not None:
+    if isinstance(counted, Const) and counted.value is None:
+        return AggregateCall("count_star", (), count.type, filter=FALSE)
+    if not count.distinct and isinstance(counted, Const):
         return replace(count, name="count_star", args=())
     return count

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.expressions import AggregateCall, Call, refs
 from massively_duck.plan.logic import MIRRORED, call
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import Aggregate, Join, Node
+from massively_duck.plan.properties import is_unique
 from massively_duck.plan.statistics import Statistics
 from massively_duck.plan.traverse import rewrite
 
@@ -21,7 +21,7 @@ _EXTREMES = {"<": ("min",), "<=": ("min",), ">": ("max",), ">=": ("max",), "<>":
 
 
 def compare_with_extremes(root: Node, statistics: Statistics) -> Node:
-    numbering, estimator = Numbering(root), Estimator(statistics)
+    numbering = Numbering(root)
 
     def summarise(node: Node) -> Node:
         if not (isinstance(node, Join) and node.kind in ("semi", "anti", "mark") and len(node.residual) == 1):
@@ -36,7 +36,7 @@ def compare_with_extremes(root: Node, statistics: Statistics) -> Node:
             return node
         sides = [key.right for key in node.keys]
         is_ordered_number = built.type.can_be_resident and built.type.name not in ("VARCHAR", "INTERVAL")
-        if not is_ordered_number or estimator.likely_unique(node.right, sides):
+        if not is_ordered_number or is_unique(node.right, set(sides), statistics):
             return node
         groups = numbering.like(sides)
         extremes = [(numbering.column(built.type), AggregateCall(f, (built,), built.type)) for f in _EXTREMES[name]]
