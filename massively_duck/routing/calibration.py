@@ -21,10 +21,13 @@ from massively_duck.devices.device import Device
 from massively_duck.routing.rates import DUCKDB_NS, REFERENCE_GPU_BYTES_PER_NS, REFERENCE_STATEMENT_MS, Rates
 from massively_duck.routing.work import miss_share
 
-FORMAT = 1
+FORMAT = 2
 ROWS = 240_000
 MANY_KEYS = 60_000
 COPY_BYTES = 128 << 20  # More than a GPU's cache holds.
+
+# The probe joins on sparse keys, which took DuckDB about this many of TPC-H's dense probes.
+SPARSE_PROBE = 4.0
 
 # A measurement further than this factor from the reference is taken for a fault of the measuring.
 PLAUSIBLE = 30.0
@@ -32,13 +35,13 @@ PLAUSIBLE = 30.0
 # Each probe's work for a row, and the units whose rates it scales.
 _PROBES: dict[str, tuple[str, dict[str, float], tuple[str, ...]]] = {
     "scan": (
-        "select sum(a * b) from t where few < 7",
-        {"value": 3, "operation": 2, "update": 1},
+        "select sum(a * b) from t where few < 5 and many > 20000000000",
+        {"value": 4, "operation": 2.5, "update": 0.5},
         ("value", "operation", "update"),
     ),
     "group": (
-        "select few, sum(a), count(*) from t group by 1",
-        {"value": 2, "key": 1, "grouped_update": 2},
+        "select label, sum(a), count(*) from t group by 1",
+        {"value": 3, "key": 2, "grouped_update": 2},
         ("key", "grouped_update"),
     ),
     "many_groups": (
@@ -48,7 +51,7 @@ _PROBES: dict[str, tuple[str, dict[str, float], tuple[str, ...]]] = {
     ),
     "join": (
         "select sum(a) from t join k using (many)",
-        {"value": 2, "update": 1, "built_row": MANY_KEYS / ROWS, "probed_row": 2 * (1 + miss_share(MANY_KEYS))},
+        {"value": 2, "update": 1, "built_row": MANY_KEYS / ROWS, "probed_row": 2 * SPARSE_PROBE},
         ("built_row", "probed_row"),
     ),
 }
@@ -71,9 +74,9 @@ def measure_host(check_interrupt: Callable[[], None]) -> dict[str, float]:
             return min(times) * 1e3
 
         connection.execute(f"""
-            create table t as select hash(range) % 1000 a, range % 11 b, (hash(range) % 7)::int few,
+            create table t as select (hash(range) % 100000)::decimal(15, 2) a, (range % 11)::decimal(15, 2) b,
+                (hash(range) % 7)::int few, ['air', 'rail', 'ship', 'truck'][few % 4 + 1] as label,
                 (hash(range) % {MANY_KEYS} * 1000003)::bigint many from range({ROWS});
-            alter table t alter a type bigint;
             create table k as select range * 1000003 many from range({MANY_KEYS});
             create table tiny as from t limit 10""")
         statement_ms = best_ms("select sum(a) from tiny where b < 5", 20)

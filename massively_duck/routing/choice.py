@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from massively_duck.routing.admission import Ledger
-from massively_duck.routing.corrections import LOADING, RETRY_AFTER, Corrections
+from massively_duck.routing.corrections import LOADING, RETRY_AFTER, SAMPLES_KEPT, Corrections, Shape
 from massively_duck.routing.decision import DUCKDB, KERNEL, ZONEMAP, Decision, milliseconds
 from massively_duck.routing.quote import Prepared, Quote
 
@@ -19,6 +20,11 @@ CLEAR_MARGIN = 1.5
 LOAD_MARGIN = 1.2
 
 
+# Choosing and learning take some tens of microseconds, which show only in a query as quick as this.
+QUICK_MS = 5.0
+STANDING_RUNS = 15
+
+
 class Choice(NamedTuple):
     route: str
     reason: str
@@ -27,6 +33,23 @@ class Choice(NamedTuple):
     queries_until_load: int | None = None
     waits: bool = False  # For the compiler, or for appended rows.
     overruled: str | None = None  # A route that only its observed times keep out.
+
+
+@dataclass(slots=True)
+class Standing:
+    """A choice and what it was made from. Once settled it stands for some runs, which skip choosing and learning."""
+
+    route: str  # As configured.
+    proof_ms: float
+    estimates: dict[str, float]
+    choice: Choice
+    runs_left: int = 0
+
+    def is_settled(self, shape: Shape) -> bool:
+        choice = self.choice
+        is_plain = choice.route == choice.best and choice.reason in ("cheapest", "requested") and not choice.upfront_ms
+        is_known = len(shape.samples.get(choice.route, ())) == SAMPLES_KEPT
+        return is_plain and is_known and self.estimates.get(choice.route, math.inf) < QUICK_MS
 
 
 def corrected(prepared: Prepared, quote: Quote, corrections: Corrections, proof_ms: float) -> dict[str, float]:

@@ -5,9 +5,13 @@ from __future__ import annotations
 import threading
 from collections import deque
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.routing.decision import ROUTES
+
+if TYPE_CHECKING:
+    from massively_duck.routing.quote import Quote
 
 LOADING = "loading"
 SAMPLES_KEPT = 5
@@ -30,6 +34,7 @@ class Shape:
     # Observed over estimated time. A route without a factor takes the overall one.
     factors: dict[str, float] = field(default_factory=dict)
     samples: dict[str, deque[float]] = field(default_factory=dict)
+    quote: Quote | None = None  # The latest, which other literals may borrow.
     compiled: bool = False
     compiling: bool = False
     compile_credit_ms: float = 0.0

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from massively_duck.devices.device import Device
 from massively_duck.execute.executor import Program
@@ -22,6 +24,13 @@ from massively_duck.routing.work import Holdings, Work, count_reading, count_wor
 from massively_duck.store.column import ZONE_ROWS, ResidentTable
 from massively_duck.store.residency import Residency
 from massively_duck.store.source import Source, Version
+
+if TYPE_CHECKING:
+    from massively_duck.routing.choice import Standing
+
+# Estimating takes about half a millisecond, so a shape whose kernels win by this factor is estimated only now and then.
+LOAN_MARGIN = 4.0
+MOST_LOANS = 7
 
 ROW_NUMBER_BYTES = 8  # The least that a joined row takes if it must be held.
 
@@ -88,6 +97,20 @@ class Quote:
     compile_ms: float = 0.0
     # Why `auto` leaves the query to DuckDB whatever the estimates say.
     obstacle: NotAccelerated | None = None
+    standing: Standing | None = None
+    loans: int = 0
+    borrowed: bool = False
+
+    def holds(self, versions: list[Version], generation: int, rates: Rates) -> bool:
+        return self.generation == generation and self.rates is rates and self.versions == versions
+
+    def lend(self) -> Quote | None:
+        """A copy for one run of the same shape with other literals, if no literal is likely to turn the choice."""
+        is_clear = self.run_ms.get(KERNEL, math.inf) * LOAN_MARGIN + self.setup_ms < self.run_ms[DUCKDB]
+        if not is_clear or self.loans >= MOST_LOANS or self.shortfalls or self.obstacle or ZONEMAP in self.run_ms:
+            return None
+        self.loans += 1
+        return replace(self, standing=None, borrowed=True)
 
 
 def make_quote(

@@ -7,28 +7,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 # Nanoseconds a unit, until `calibration` has measured this machine. The columns are one core in DuckDB, one core in
-# our kernels, and a whole GPU. They are fitted by eye to TPC-H at scale 10 on 16 Xeon cores and an H100.
+# our kernels, and a whole GPU. They are rough fits to TPC-H: at scale 10 on 16 Xeon cores and an H100, and at
+# scale 1 for the CPU's kernels.
 _RATES = {
     #                  DuckDB  CPU    GPU
     "table_row":      (0.01,   0.0,   0.0),     # Row groups and zones are listed even where none is read.
     "value":          (1.2,    0.0,   0.0),
     "parquet_value":  (9.0,    0.0,   0.0),
     "csv_field":      (30.0,   0.0,   0.0),
-    "byte":           (0.0,    0.12,  0.00035),
-    "streamed_byte":  (0.0,    0.12,  0.022),
-    "operation":      (0.8,    0.1,   0.0001),
-    "function":       (15.0,   1.5,   0.003),
+    "byte":           (0.0,    0.25,  0.00035),
+    "streamed_byte":  (0.0,    0.25,  0.022),
+    "operation":      (0.8,    0.3,   0.0001),
+    "function":       (15.0,   0.7,   0.003),
     "update":         (0.8,    0.15,  0.0002),
-    "grouped_update": (2.0,    0.7,   0.0005),
-    "key":            (6.0,    0.5,   0.0005),
-    "missed_row":     (60.0,   15.0,  0.03),
-    "group_cell":     (10.0,   5.0,   0.02),
-    "distinct_row":   (60.0,   20.0,  0.05),
-    "sorted_row":     (120.0,  100.0, 0.15),
+    "grouped_update": (2.0,    0.3,   0.0005),
+    "key":            (6.0,    0.2,   0.0005),
+    "missed_row":     (60.0,   5.0,   0.03),
+    "group_cell":     (10.0,   2.0,   0.02),
+    "distinct_row":   (60.0,   8.0,   0.05),
+    "sorted_row":     (80.0,   20.0,  0.15),
     "built_row":      (30.0,   8.0,   0.03),
-    "probed_row":     (4.0,    1.5,   0.003),
+    "probed_row":     (3.0,    1.5,   0.003),
     "loaded_value":   (8.0,    0.0,   0.0),     # Exported and narrowed, beyond being read.
-    "loaded_string":  (40.0,   0.0,   0.0),
+    "loaded_string":  (50.0,   0.0,   0.0),
 }  # fmt: skip
 DUCKDB_NS, CPU_NS, GPU_NS = ({unit: row[engine] for unit, row in _RATES.items()} for engine in range(3))
 
@@ -42,7 +43,7 @@ ZONE_MS = 0.04
 PROGRAM_MS = 0.04
 PIPELINE_MS = 0.01
 SETUP_MS = 0.7  # For each pipeline, in a statement's first run.
-DUCKDB_PIPELINE_MS = 0.1
+DUCKDB_PIPELINE_MS = 0.25
 LOAD_MS = 3.0
 GPU_COMPILE_MS, CPU_COMPILE_MS = 80.0, 300.0  # For each pipeline.
 GPU_START_MS = 330.0

@@ -20,11 +20,12 @@ from massively_duck.plan.operators import TableName
 from massively_duck.plan.query import QueryPlan
 from massively_duck.plan.session import Session
 from massively_duck.routing.admission import PLANNING_SHARE, PlanningAllowance
-from massively_duck.routing.choice import WORDING, Choice, choose, corrected
+from massively_duck.routing.choice import STANDING_RUNS, WORDING, Choice, Standing, choose, corrected
 from massively_duck.routing.corrections import RETRY_AFTER, Corrections
 from massively_duck.routing.decision import DUCKDB, KERNEL, ZONEMAP, Decision
 from massively_duck.routing.faults import CLOSED, FORKED, TRANSIENT, Faults
 from massively_duck.routing.history import History
+from massively_duck.routing.learning import Learner, Receipt
 from massively_duck.routing.quote import Prepared, Quote, make_quote
 from massively_duck.routing.supply import Supply
 from massively_duck.routing.work import shape_of
@@ -38,9 +39,6 @@ NOT_WORTH_PLANNING = NotAccelerated(
     "not_worth_planning", "Planning this statement would likely cost more than it could save; explain() plans it."
 )
 
-# A statement's first run is compared with its estimate only beyond this many times the expected set-up.
-SETUP_SLACK = 4.0
-
 _routers: weakref.WeakSet[Router] = weakref.WeakSet()
 
 
@@ -50,15 +48,6 @@ class Answer(NamedTuple):
     decision: Decision
     tables: list[pa.Table] | None = None
     refusal: NotAccelerated | None = None
-
-
-class _Receipt(NamedTuple):
-    prepared: Prepared
-    quote: Quote
-    choice: Choice
-    started: float  # Once the proof was made, by `perf_counter`.
-    undisturbed: bool  # No load or compile shared its time.
-    setup_ms: float = 0.0
 
 
 class Router:
@@ -73,6 +62,7 @@ class Router:
         self._corrections = Corrections()
         self._supply = Supply(self.device, self.residency, self.executor, self._corrections, self._faults)
         self._allowance = PlanningAllowance(self.residency.generation)
+        self._learner = Learner(self.residency, self._corrections, self._supply, self._allowance)
         self._history = History(decision_log)
         self._closed = False
         _routers.add(self)
@@ -95,7 +85,7 @@ class Router:
         """The decision that `answer` would make. Runs, loads and credits nothing."""
         decision = Decision(sql, DUCKDB, "", "", describe=prepared.plan.describe)
         try:
-            self._decide(decision, prepared, sources, session, route)
+            self._decide(decision, prepared, sources, session, route, may_borrow=False)
         except duckdb.InterruptException:
             raise
         except Exception as error:
@@ -109,12 +99,13 @@ class Router:
         decision = Decision(sql, DUCKDB, "", "", describe=prepared.plan.describe)
         started = perf_counter()
         try:
-            quote, choice = self._decide(decision, prepared, sources, session, route)
+            quote, standing = self._decide(decision, prepared, sources, session, route, may_borrow=True)
+            choice = standing.choice
             if choice.route != DUCKDB:
-                return Answer(decision, self._accelerate(decision, prepared, quote, choice, sources, session))
+                return Answer(decision, self._accelerate(decision, prepared, quote, standing, sources, session))
             if route != DUCKDB:
                 self._supply.provide(prepared, quote, choice, sources, session)
-            decision.receipt = _Receipt(prepared, quote, choice, perf_counter(), not self._supply.busy)
+            decision.receipt = Receipt(prepared, quote, choice, perf_counter(), not self._supply.busy)
             return Answer(decision)
         except duckdb.InterruptException:
             raise
@@ -125,8 +116,9 @@ class Router:
             prepared.shape.fault = refusal
             prepared.shape.fault_wait_ms = RETRY_AFTER * (perf_counter() - started) * 1e3
         if prepared.quote is not None:
+            prepared.quote.standing = None
             choice = Choice(DUCKDB, refusal.reason, DUCKDB)
-            decision.receipt = _Receipt(prepared, prepared.quote, choice, perf_counter(), False)
+            decision.receipt = Receipt(prepared, prepared.quote, choice, perf_counter(), False)
         return Answer(decision, None, refusal if route in (ZONEMAP, KERNEL) else None)
 
     def finish(self, decision: Decision, elapsed_ms: float | None, prepared: Prepared | None = None) -> None:
@@ -136,7 +128,7 @@ class Router:
         if elapsed_ms is not None:
             self._allowance.earn(elapsed_ms * PLANNING_SHARE)
         if receipt is not None and self._faults.fatal is None:
-            self._learn(decision, receipt, elapsed_ms)
+            self._learner.learn(decision, receipt, elapsed_ms)
         self._history.add(decision)
 
     def history(self) -> pa.Table:
@@ -157,53 +149,69 @@ class Router:
         self.device.release()
 
     def _decide(
-        self, decision: Decision, prepared: Prepared, sources: Mapping[TableName, Source], session: Session, route: str
-    ) -> tuple[Quote, Choice]:
+        self,
+        decision: Decision,
+        prepared: Prepared,
+        sources: Mapping[TableName, Source],
+        session: Session,
+        route: str,
+        *,
+        may_borrow: bool,
+    ) -> tuple[Quote, Standing]:
         if self._faults.fatal is not None:
             raise _anew(self._faults.fatal)
-        quote, rates = prepared.quote, self._supply.rates
         versions, proof_ms = [], 0.0
         for name, columns in prepared.columns.items():
             versions.append(sources[name].last_version())
             proof_ms += sources[name].proof_ms(columns)
+        quote, generation, rates = prepared.quote, self.residency.generation, self._supply.rates
         if (
             quote is None
-            or quote.generation != self.residency.generation
-            or quote.rates is not rates
-            or quote.versions != versions
+            and may_borrow
+            and (lender := prepared.shape.quote)
+            and lender.holds(versions, generation, rates)
         ):
-            threads = session.settings.threads
-            quote = prepared.quote = make_quote(prepared, sources, self.residency, self.device, rates, threads)
-        estimates = decision.estimates_ms = corrected(prepared, quote, self._corrections, proof_ms)
-
-        if route == ZONEMAP and prepared.zone_obstacle is not None:
-            raise _anew(prepared.zone_obstacle)
-        if route in estimates or route == ZONEMAP:
-            choice = Choice(route, "requested", route, waits=True)
-        elif route == KERNEL or len(estimates) == 1:
-            raise NotAccelerated("no_device", self.device.description)
-        elif quote.obstacle is not None:
-            raise _anew(quote.obstacle)
-        elif prepared.shape.fault is not None:
-            raise _anew(prepared.shape.fault)
-        else:
-            choice = choose(prepared, quote, estimates, proof_ms, self._corrections, self._supply.ledger)
-
+            quote = prepared.quote = lender.lend()
+        elif quote is not None and (quote.borrowed or not quote.holds(versions, generation, rates)):
+            quote = None
+        if quote is None:
+            quote = make_quote(prepared, sources, self.residency, self.device, rates, session.settings.threads)
+            prepared.quote = prepared.shape.quote = quote
+        standing = quote.standing
+        if standing is None or standing.runs_left <= 0 or standing.route != route or standing.proof_ms != proof_ms:
+            estimates = decision.estimates_ms = corrected(prepared, quote, self._corrections, proof_ms)
+            standing = Standing(route, proof_ms, estimates, self._choose(prepared, quote, estimates, proof_ms, route))
+        choice = standing.choice
+        decision.estimates_ms = dict(standing.estimates)
         decision.route, decision.reason, decision.wording = choice.route, choice.reason, WORDING[choice.reason]
         decision.upfront_ms, decision.queries_until_load = choice.upfront_ms, choice.queries_until_load
         if choice.route == KERNEL:
             decision.device = self.device.name
-        return quote, choice
+        return quote, standing
+
+    def _choose(
+        self, prepared: Prepared, quote: Quote, estimates: dict[str, float], proof_ms: float, route: str
+    ) -> Choice:
+        if route == ZONEMAP and prepared.zone_obstacle is not None:
+            raise _anew(prepared.zone_obstacle)
+        if route in estimates or route == ZONEMAP:
+            return Choice(route, "requested", route, waits=True)
+        if route == KERNEL or len(estimates) == 1:
+            raise NotAccelerated("no_device", self.device.description)
+        if obstacle := quote.obstacle or prepared.shape.fault:
+            raise _anew(obstacle)
+        return choose(prepared, quote, estimates, proof_ms, self._corrections, self._supply.ledger)
 
     def _accelerate(
         self,
         decision: Decision,
         prepared: Prepared,
         quote: Quote,
-        choice: Choice,
+        standing: Standing,
         sources: Mapping[TableName, Source],
         session: Session,
     ) -> list[pa.Table]:
+        choice = standing.choice
         tables = self._current_tables(decision, prepared, quote, choice, sources, session)
         started, results = perf_counter(), []
         mixed = choice.reason != "requested"
@@ -224,12 +232,19 @@ class Router:
             decision.kernels_compiled += outcome.kernels_compiled
             decision.kernel_ms += outcome.kernel_ms
             decision.compile_ms += outcome.compile_ms
+        if standing.runs_left > 0:
+            standing.runs_left -= 1
+            return results
         setup_ms = 0.0
         if choice.route == KERNEL and not prepared.set_up:
             prepared.set_up = prepared.shape.compiled = True
             setup_ms = quote.setup_ms
-        undisturbed = not (decision.load_ms or decision.compile_ms or self._supply.busy)
-        decision.receipt = _Receipt(prepared, quote, choice, started, undisturbed, setup_ms)
+        undisturbed = not (decision.load_ms or decision.compile_ms > setup_ms or self._supply.busy)
+        runs = 1
+        if undisturbed and not quote.borrowed and standing.is_settled(prepared.shape):
+            quote.standing, standing.runs_left = standing, STANDING_RUNS
+            runs += STANDING_RUNS
+        decision.receipt = Receipt(prepared, quote, choice, started, undisturbed, setup_ms, runs)
         return results
 
     def _current_tables(
@@ -269,40 +284,6 @@ class Router:
         decision.route, decision.device = DUCKDB, None
         decision.reason, decision.wording = refusal.reason, refusal.detail
         return refusal
-
-    def _learn(self, decision: Decision, receipt: _Receipt, elapsed_ms: float | None) -> None:
-        prepared, quote, choice, started, undisturbed, setup_ms = receipt
-        shape, estimates, route = prepared.shape, decision.estimates_ms, choice.route
-        spent_ms = estimates.get(route, 0.0)
-        if elapsed_ms is not None and route in estimates:
-            # The caller's time includes planning; ours may include the wait for a lazy result to be fetched.
-            observed_ms = min(elapsed_ms, (perf_counter() - started) * 1e3)
-            if setup_ms:
-                observed_ms = min(observed_ms, max(spent_ms, observed_ms - SETUP_SLACK * setup_ms))
-            if undisturbed:
-                self._corrections.observe(shape, route, observed_ms / quote.run_ms[route])
-            spent_ms = observed_ms if undisturbed else min(observed_ms, spent_ms)
-
-        if shape.fault is not None:
-            shape.fault_wait_ms -= spent_ms
-            if shape.fault_wait_ms <= 0 or route != DUCKDB:
-                shape.fault = None
-        if choice.overruled is not None:
-            shape.passed_over_ms += spent_ms
-        elif choice.reason == "retry":
-            shape.forget(route)
-
-        if route != DUCKDB and (saving_ms := estimates[DUCKDB] - spent_ms) > 0:
-            self._allowance.earn(saving_ms)
-            for name, columns in prepared.columns.items():
-                self.residency.credit(name, columns, saving_ms)
-                self._supply.ledger.repay(name, saving_ms)
-        if route != choice.best and (forgone_ms := spent_ms - estimates[choice.best]) > 0:
-            prepared.forgone_ms += forgone_ms
-            shape.compile_credit_ms += forgone_ms
-            if not quote.shortfalls or self._supply.rent(quote, forgone_ms):
-                self._allowance.earn(forgone_ms)
-        self._supply.count_time(spent_ms)
 
 
 def _anew(refusal: NotAccelerated) -> NotAccelerated:

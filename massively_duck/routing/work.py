@@ -142,7 +142,10 @@ class _Counter:
                 self._evaluate(node.predicates, rows)
                 return
             case Aggregate(input=Scan() as scan) if self._in_statistics(node, scan):
-                self._scan(scan, 1.0, duckdb_share=SHARE_SCANNED_FOR_EXTREMES)
+                rows = self._scan(scan, 1.0, duckdb_share=SHARE_SCANNED_FOR_EXTREMES)
+                self.units["update"] += (
+                    rows * SHARE_SCANNED_FOR_EXTREMES * sum(bool(c.args) for _, c in node.aggregates)
+                )
                 self.work.pipelines += 1
                 return
             case Shared() if node.id in self._shared:
@@ -223,7 +226,7 @@ class _Counter:
             updates += 1 if call.name in PLAIN_AGGREGATES else UPDATES_PER_MOMENT
         self.units["grouped_update" if node.keys else "update"] += rows * updates
         if node.keys:
-            self.units["key"] += rows * len(node.keys)
+            self.units["key"] += rows * sum(2 if ref.type.name == "VARCHAR" else 1 for ref, _ in node.keys)
             self.units["missed_row"] += rows * miss_share(groups)
             self.units["group_cell"] += groups * len(node.output)
 

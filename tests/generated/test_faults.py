@@ -217,8 +217,8 @@ def test_a_forked_child_leaves_the_device_alone(device):
     if child == 0:
         assert con.execute(QUERY).fetchall() == right
         assert con.last_decision.reason == "forked", con.last_decision
-        con.close()
-        raise SystemExit(0)
+        con._router.close()
+        os._exit(0)  # DuckDB itself crashes when a child closes a database that it inherited.
     assert os.waitpid(child, 0)[1] == 0
     """
     run_script(ACCELERATED + script + ACCELERATED, device)
