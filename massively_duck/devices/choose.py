@@ -8,6 +8,7 @@ import importlib.util
 import logging
 import os
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from massively_duck.devices import cxx, nvrtc
@@ -21,7 +22,7 @@ from massively_duck.devices.memory import DeviceMissing
 logger = logging.getLogger(__name__)
 
 _DRIVER_REMEDY = "Install the NVIDIA driver, or choose device='cpu'."
-_HOST_DEVICES = {"cpu": Cpu, "emulator": Emulator, "none": HostMemory}
+_HOST_DEVICES: dict[str, Callable[[int | None], Device]] = {"cpu": Cpu, "emulator": Emulator, "none": HostMemory}
 
 
 class Finding(NamedTuple):

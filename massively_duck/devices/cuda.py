@@ -161,7 +161,11 @@ class _CudaStream(Stream):
             return
         device, widths = self._device, (np.dtype(target_dtype).itemsize, np.dtype(source_dtype).itemsize)
         table_rows = table.nbytes // 4 if table else 0
-        arrays = (Array(target, rows * widths[0]), Array(source, rows * widths[1]), nulls and Array(nulls, rows))
+        arrays = (
+            Array(target, rows * widths[0]),
+            Array(source, rows * widths[1]),
+            Array(nulls, rows) if nulls else None,
+        )
         lookup = Array(table, table_rows) if table and table_rows else None
         arguments = (*arrays, lookup, table_rows, rows, int(multiply) % 2**64, int(add) % 2**64, *widths)
         blocks = min(-(-rows // device.shape.threads), 8 * device.shape.multiprocessors)

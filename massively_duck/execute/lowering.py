@@ -34,11 +34,11 @@ from massively_duck.store.pruning import surviving_zones
 
 
 class Partition(NamedTuple):
-    """Only the groups of `aggregate` whose keys hash to `number` of `count`."""
+    """Only the groups of `aggregate` whose keys hash to `number` of `parts`."""
 
     aggregate: Aggregate
     number: int
-    count: int
+    parts: int
 
 
 class Lowering:
@@ -102,7 +102,7 @@ class Lowering:
     def _aggregate(self, node: Aggregate) -> Pipeline:
         source, share = self.pipeline(node.input), 1.0
         if self._partition and self._partition.aggregate is node:
-            source, share = source.where_holds(_in_partition(self._partition)), 1 / self._partition.count
+            source, share = source.where_holds(_in_partition(self._partition)), 1 / self._partition.parts
         return grouping.group(self._run, source, node, self._rows(node.input) * share, self._rows(node) * share)
 
     def _use_shared(self, node: Shared) -> Pipeline:
@@ -153,7 +153,7 @@ def _project(source: Pipeline, columns: Iterable[tuple[Ref, Expr]]) -> Pipeline:
 def _in_partition(partition: Partition) -> Reader:
     def read(row: Row) -> Value:
         code, hashed = row.code, hash_keys(row, row.evaluate_all(expr for _, expr in partition.aggregate.keys))
-        count, number = code.scalar("count", "u64", partition.count), code.scalar("number", "u64", partition.number)
+        count, number = code.scalar("count", "u64", partition.parts), code.scalar("number", "u64", partition.number)
         return boolean(code, f"(mix({hashed} + 1) % {count} == {number})")
 
     return read

@@ -26,8 +26,7 @@ def takes(call: AggregateCall) -> bool:
         return call.type == source
     return (
         call.type.is_float
-        or (call.type == source
-        and source.name == "DECIMAL")
+        or (call.type == source and source.name == "DECIMAL")
         or call.type.name in ("TIMESTAMP", "TIMESTAMPTZ")
     )
 

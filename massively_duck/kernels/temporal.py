@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from massively_duck.kernels.arithmetic import affine, combine, computed, divided, within
-from massively_duck.kernels.code import Code
+from massively_duck.kernels.code import TRUE, Check, Code, Weight, both, negated
 from massively_duck.kernels.value_tables import (
     MAX_ENTRIES,
     constant_number,
@@ -191,6 +191,16 @@ def _epoch(row: Row, call: Call) -> Value | None:
     return Real(call.type, row.code.let("f64", f"(f64){value.text} / 1e6"), value.null)
 
 
+def _normalize(row: Row, call: Call) -> Value:
+    """DuckDB groups and compares intervals through this."""
+    code, value = row.code, row.evaluate(call.args[0])
+    code.weigh(Weight.HEAVY)
+    whole = code.define("bool", TRUE, "is")
+    text = code.define("const i128", f"normalized_interval({value.text}, {whole})", "v")
+    code.fail_if(both(negated(whole), negated(value.null)), Check.OVERFLOW)
+    return Integer(call.type, text, value.null, *call.type.limits)
+
+
 def _grain(call: Call) -> int | None:
     if call.name in ("cast", "try_cast"):
         return DAY if call.type.name == "DATE" else None
@@ -232,6 +242,7 @@ FUNCTIONS = {
     **dict.fromkeys(("+", "-"), _shift),
     **dict.fromkeys(("date_diff", "datediff"), _difference),
     **dict.fromkeys(("epoch", "epoch_us"), _epoch),
+    "normalized_interval": _normalize,
     "date_trunc": _truncate,
     "time_bucket": _time_bucket,
 }

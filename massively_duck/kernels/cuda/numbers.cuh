@@ -44,6 +44,14 @@ INLINE i128 interval_micros(i128 x) {
   return ((i128)(i32)x * 30 + (i32)(x >> 32)) * 86400000000ll + (i64)(x >> 64) / 1000;
 }
 
+// The equal interval with under 30 days and under a day's time, neither negative. Its months may not fit: `whole`.
+INLINE i128 normalized_interval(i128 x, bool& whole) {
+  const i128 micros = interval_micros(x), days = floor_divide<i128>(micros, 86400000000ll);
+  const i64 months = floor_divide<i64>(days, 30);
+  whole = months == (i32)months;
+  return (micros - days * 86400000000ll) * 1000 << 64 | (days - months * 30) << 32 | (u32)months;
+}
+
 // The first position in [0, count) at which `reached` holds, or `count`.
 template <class Test> INLINE u32 first_where(u32 count, Test reached) {
   u32 low = 0;

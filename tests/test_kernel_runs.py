@@ -1,0 +1,94 @@
+"""What a run does beside giving the right rows: its strategy, what it compiles, and the memory that it holds."""
+
+import gc
+
+import pytest
+from oracle import Pair
+
+from massively_duck.execute.run import Run
+
+ROWS = 300_000
+
+
+@pytest.fixture(scope="module")
+def pair(device):
+    with Pair(device, strict=True) as pair:
+        pair.run(f"""create table t as select i, i // 3 as run, hash(i) % 5 as few, hash(i) % 900 as hundreds,
+            hash(i) % 100000 as many, hash(i % 150000) // 2 as sparse, (i % 1000)::int as v from range({ROWS}) r(i)""")
+        yield pair
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """The name and text of each kernel that is launched."""
+    kernels, launch = [], Run.launch_kernel
+
+    def record(run, kernel, *arguments, **options):
+        kernels.append(kernel)
+        launch(run, kernel, *arguments, **options)
+
+    monkeypatch.setattr(Run, "launch_kernel", record)
+    return kernels
+
+
+@pytest.mark.parametrize(
+    ("key", "on_gpu", "on_cores"),
+    [
+        ("few", "private_slots", "private_slots"),
+        ("hundreds", "shared_table", "private_slots"),
+        ("many", "global_table", "global_table"),
+        ("sparse", "global_table", "global_table"),
+        ("run", "segments", "segments"),
+    ],
+)
+def test_the_strategy_follows_the_keys(pair, device, launched, key, on_gpu, on_cores):
+    pair.check(f"select {key}, sum(v), count(*) from t group by 1")
+    assert launched[0].name == f"aggregate_{on_cores if device == 'cpu' else on_gpu}"
+    assert ("Inserter" in launched[0].body) == (key == "sparse")
+
+
+def test_a_new_literal_compiles_nothing_and_a_repeat_plans_nothing(pair, launched):
+    query = "select few, sum(v * {}) from t where hundreds between {} and 800 and v <> {} group by 1"
+    pair.check(query.format(2, 10, 3))
+    first = list(launched)
+    assert pair.check(query.format(3, -5, 70_000)).kernels_compiled == 0
+    assert launched == first * 2
+    pair.check(query.format(3, -5, 70_000))
+    assert launched == first * 2
+
+
+def test_text_from_a_query_stays_out_of_the_kernel(pair, launched):
+    pair.run("""create table "odd*/" as select 'x' || i || repeat('y', 20) as "a;b" from range(100000) r(i)""")
+    pair.check("""select count(*) from "odd*/" where "a;b" like '%"); evil%' or "a;b" like 'x7%'""")
+    assert not any(text in kernel.source for kernel in launched for text in ("evil", "odd*/", "a;b"))
+
+
+def test_a_hash_table_that_fills_grows(device, launched):
+    with Pair(device, strict=True) as pair:
+        pair.run("create table t as select hash(i) // 2 as k from range(1200000) r(i)")
+        pair.check("select count(*), max(n) from (select k, count(*) n from t group by k)")
+    assert sum("Inserter" in kernel.body for kernel in launched) > 1
+
+
+def test_groups_that_do_not_fit_are_computed_in_partitions(device):
+    with Pair(device, strict=True, memory_limit="12MB") as pair:
+        pair.run(f"create table t as select hash(i) // 2 as k, i % 9 as v from range({ROWS}) r(i)")
+        decision = pair.check("select k, sum(v), min(v), max(v) from t group by k")
+        assert decision.rows_scanned >= 4 * ROWS
+        assert pair.ours._router.device.budget.peak <= 12_000_000
+
+
+def test_a_table_that_is_let_go_is_freed_without_the_garbage_collector(device):
+    with Pair(device, strict=True) as pair:
+        pair.run(f"create table t as select hash(i) % 1000 as k, i::double as f from range({ROWS}) r(i)")
+        budget = pair.ours._router.device.budget
+        gc.disable()
+        try:
+            pair.check("select a.k, stddev(a.f), median(b.f) from t a join t b on a.k = b.f group by 1")
+            before = budget.used
+            pair.ours.unpin()
+            assert before - budget.used >= 10 * ROWS
+            pair.ours.close()
+            assert budget.used == 0
+        finally:
+            gc.enable()
