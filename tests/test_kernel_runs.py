@@ -51,9 +51,9 @@ def test_a_new_literal_compiles_nothing_and_a_repeat_plans_nothing(pair, launche
     query = "select few, sum(v * {}) from t where hundreds between {} and 800 and v <> {} group by 1"
     pair.check(query.format(2, 10, 3))
     first = list(launched)
-    assert pair.check(query.format(3, -5, 70_000)).kernels_compiled == 0
+    assert pair.check(query.format(3, 950, 70_000)).kernels_compiled == 0
     assert launched == first * 2
-    pair.check(query.format(3, -5, 70_000))
+    pair.check(query.format(3, 950, 70_000))
     assert launched == first * 2
 
 

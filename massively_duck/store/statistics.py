@@ -10,14 +10,20 @@ from massively_duck.store.column import ResidentTable
 
 
 class TableStatistics:
-    """`plan.statistics.Statistics` over resident tables. Of a column that is not resident it knows nothing."""
+    """`plan.statistics.Statistics` over resident tables. Of a column that is not resident it knows nothing.
+
+    It copies the figures, because holding a table would keep its columns from being evicted.
+    """
 
     def __init__(self, tables: Mapping[TableName, ResidentTable]) -> None:
-        self._tables = tables
+        self._rows = {name: table.rows for name, table in tables.items()}
+        self._columns = {
+            name: {label: column.statistics for label, column in table.columns.items()}
+            for name, table in tables.items()
+        }
 
     def rows(self, table: TableName) -> int:
-        return self._tables[table].rows
+        return self._rows[table]
 
     def column(self, table: TableName, name: str) -> ColumnStatistics:
-        column = self._tables[table].columns.get(name)
-        return ColumnStatistics() if column is None else column.statistics
+        return self._columns[table].get(name) or ColumnStatistics()
