@@ -45,6 +45,12 @@ def test_each_source_runs_kernels_and_each_query_loads_its_own_columns(bench, so
     assert all(entry["first_load_ms"] > 0 for entry in entries.values())
 
 
+def test_joins_are_loaded_afresh_for_each_query(bench):
+    passed, entries, _ = bench(suites=("tpch",), only=("q02", "q05", "q11"))
+    assert passed
+    assert [entry["route"] for entry in entries.values()] == ["kernel"] * 3
+
+
 def test_auto_runs_with_no_device(bench):
     passed, entries, _ = bench(only=("group_7",), route="auto", device="none")
     assert passed

@@ -15,25 +15,18 @@ from pygments.lexers.sql import SqlLexer
 from massively_duck.cli.shell import COMMANDS, Shell
 from massively_duck.cli.statements import split_input
 
-_WORD = re.compile(r"^\.\w*|\w+")
+# Matched against the reversed text before the cursor: a dot belongs to the word only if it starts the input.
+_WORD = re.compile(r"^\w*\.$|^\w+")
 
 
 def interact(shell: Shell) -> None:
-    with duckdb.connect() as scratch:
-        vocabulary = scratch.sql("""
-            select keyword_name from duckdb_keywords()
-            union select function_name from duckdb_functions() where function_type = 'aggregate'
-            order by all""").fetchall()
-    fixed_words = [*COMMANDS, *(word for (word,) in vocabulary)]
     session: PromptSession[str] = PromptSession(
         "duck> ",
         prompt_continuation="  ... ",
         multiline=Condition(lambda: not split_input(session.default_buffer.text).complete),
         history=_history(),
         lexer=PygmentsLexer(SqlLexer),
-        completer=WordCompleter(
-            lambda: list(dict.fromkeys([*shell.catalog_words(), *fixed_words])), ignore_case=True, pattern=_WORD
-        ),
+        completer=word_completer(shell),
         complete_while_typing=False,
     )
     print("End a statement with a semicolon. Tab completes, .help lists the commands, and Ctrl-D leaves.")
@@ -44,6 +37,18 @@ def interact(shell: Shell) -> None:
             print("Interrupted.")
         except EOFError:
             return
+
+
+def word_completer(shell: Shell) -> WordCompleter:
+    with duckdb.connect() as scratch:
+        vocabulary = scratch.sql("""
+            select keyword_name from duckdb_keywords()
+            union select function_name from duckdb_functions() where function_type = 'aggregate'
+            order by all""").fetchall()
+    fixed_words = [*COMMANDS, *(word for (word,) in vocabulary)]
+    return WordCompleter(
+        lambda: list(dict.fromkeys([*shell.catalog_words(), *fixed_words])), ignore_case=True, pattern=_WORD
+    )
 
 
 def _history() -> History:

@@ -4,6 +4,7 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ from massively_duck.devices.memory import DeviceError
 # What DuckDB returns for a statement that has no rows of its own. The shell prints nothing for it.
 _STATUS_COLUMNS = (["Count"], ["Success"])
 
+_INTERRUPT_EVERY_S = 0.02
+
 
 class Shell:
     def __init__(self, connection: Any) -> None:
@@ -32,12 +35,24 @@ class Shell:
             if self.finished:
                 break
             try:
-                self._run_command(entry) if entry.startswith(".") else self._run_sql(entry)
+                self._run_interruptibly(entry)
             except (duckdb.Error, CommandError, DeviceError, ValueError) as error:
                 sys.stdout.flush()
                 open_console(stderr=True).print(str(error), style="red", soft_wrap=True)
                 return False
         return True
+
+    def _run_interruptibly(self, entry: str) -> None:
+        """DuckDB does not notice Ctrl-C while it renders a relation, so this thread stays free to interrupt it."""
+        with ThreadPoolExecutor(1) as worker:
+            running = worker.submit(self._run_command if entry.startswith(".") else self._run_sql, entry)
+            try:
+                running.result()
+            except KeyboardInterrupt:
+                # Repeated, since an interrupt is lost if it falls between two of DuckDB's statements.
+                while not wait([running], _INTERRUPT_EVERY_S).done:
+                    self.connection.interrupt()
+                raise
 
     def _run_sql(self, sql: str) -> None:
         before = self.connection.last_decision

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from massively_duck.cli.bench.compare import Answer, difference
 from massively_duck.cli.bench.options import Options
 from massively_duck.cli.bench.queries import Query
@@ -60,22 +62,26 @@ class Run(NamedTuple):
 
 
 def timed_run(connection: Any, sql: str) -> tuple[Run, Answer]:
+    return median_run(connection, sql, 1)
+
+
+def _fetch(connection: Any, sql: str) -> tuple[Run, Any, pa.Table]:
     started = time.perf_counter()
     relation = connection.sql(sql)
     table = relation.to_arrow_table()
     ms = (time.perf_counter() - started) * 1000
-    return Run(ms, getattr(connection, "last_decision", None)), Answer.of(relation, table)
+    return Run(ms, getattr(connection, "last_decision", None)), relation, table
 
 
 def median_run(connection: Any, sql: str, most: int) -> tuple[Run, Answer]:
     """The run of median time, and the last run's answer."""
     runs: list[Run] = []
     while True:
-        run, answer = timed_run(connection, sql)
+        run, relation, table = _fetch(connection, sql)
         runs.append(run)
         if len(runs) >= most or (len(runs) >= _FEWEST_RUNS and sum(run.ms for run in runs) >= _ENOUGH_MS):
-            return sorted(runs, key=lambda run: run.ms)[len(runs) // 2], answer
-        del answer  # Or a large result would be held twice.
+            return sorted(runs, key=lambda run: run.ms)[len(runs) // 2], Answer.of(relation, table)
+        del relation, table  # Or a large result would be held twice.
 
 
 def measure_duckdb(plain: Any, query: Query, runs: int) -> Baseline:

@@ -18,7 +18,7 @@ from massively_duck.routing.history import LOG_VERSION
 # These keep the page of a long log small.
 _MOST_ROWS = 15
 _MOST_POINTS = 2000
-_MOST_SQL_CHARACTERS = 600
+_MOST_SQL_CHARACTERS = 240
 _MOST_WARNINGS = 10
 
 Key = TypeVar("Key", bound=Hashable)
@@ -155,5 +155,5 @@ def _total_ms(decisions: Iterable[Logged]) -> float:
 
 
 def _shorten(sql: str) -> str:
-    sql = sql.strip()
+    sql = " ".join(sql.split())
     return sql if len(sql) <= _MOST_SQL_CHARACTERS else sql[:_MOST_SQL_CHARACTERS] + " \N{HORIZONTAL ELLIPSIS}"

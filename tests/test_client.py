@@ -1,0 +1,353 @@
+"""The connection, its relations and the module behave as DuckDB's, in every form of statement."""
+
+import datetime
+import gc
+import os
+import subprocess
+import sys
+import threading
+import time
+from decimal import Decimal
+
+import duckdb
+import pyarrow as pa
+import pytest
+from oracle import Pair
+
+import massively_duck
+from massively_duck.client import handback
+from massively_duck.client.options import Options
+
+SET_UP = """CREATE TABLE t AS SELECT range::INTEGER AS id, (range % 3)::VARCHAR AS k, (range / 4)::DECIMAL(9, 2) AS v,
+DATE '2024-01-01' + range::INTEGER AS day FROM range(1000)"""
+TOTAL = "SELECT sum(v), count(*) AS n, max(day) FROM t"
+
+
+@pytest.fixture
+def pair():
+    with Pair("none", "zonemap", strict=True) as pair:
+        pair.run(SET_UP)
+        yield pair
+
+
+@pytest.fixture
+def kernels():
+    with Pair("cpu", "kernel", strict=True) as pair:
+        pair.run(SET_UP)
+        yield pair
+
+
+def test_the_module_offers_all_that_duckdb_does():
+    from massively_duck.sqltypes import INTEGER
+
+    assert set(duckdb.__all__) < set(massively_duck.__all__)
+    assert all(hasattr(massively_duck, name) for name in massively_duck.__all__)
+    assert massively_duck.BinderException is duckdb.BinderException
+    assert INTEGER is duckdb.sqltypes.INTEGER
+
+
+def test_module_level_functions_use_the_default_connection(pair):
+    frame = pa.table({"v": [1, 2]})  # noqa: F841
+    massively_duck.set_default_connection(pair.ours)
+    assert massively_duck.sql("SELECT sum(v) FROM frame").fetchall() == [(3,)]
+    massively_duck.execute("SELECT count(*) FROM t")
+    assert (massively_duck.fetchall(), massively_duck.description()[0][0]) == ([(1000,)], "count_star()")
+    assert pair.ours.last_decision.route == "zonemap"
+    massively_duck.close()
+
+    duckdb.execute("CREATE TABLE made_by_duckdb AS SELECT 1 AS v")
+    assert massively_duck.table("made_by_duckdb").sum("v").fetchall() == [(1,)]
+    massively_duck.close()
+
+
+FETCHES = {
+    "fetchall": lambda con: (con.description, con.rowcount, con.fetchall(), con.fetchall()),
+    "fetchone": lambda con: (con.fetchone(), con.fetchone()),
+    "fetchmany": lambda con: con.fetchmany(size=2),
+    "numpy": lambda con: repr(con.fetchnumpy()),
+    "df": lambda con: (frame := con.df()).to_dict() | {"types": list(frame.dtypes)},
+    "arrow": lambda con: (con.description, con.to_arrow_table(), con.to_arrow_table(), con.fetchall(), con.description),
+    "reader": lambda con: con.to_arrow_reader().read_all(),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Arrow output on a DB-API result")
+@pytest.mark.parametrize("name", FETCHES)
+@pytest.mark.parametrize("most_udf_values", [0, 1000])
+def test_every_way_to_fetch(pair, monkeypatch, name, most_udf_values):
+    monkeypatch.setattr(handback, "MOST_UDF_VALUES", most_udf_values)
+    for fetch in (FETCHES[name], FETCHES["arrow"], FETCHES[name], FETCHES[name]):
+        assert fetch(pair.ours.execute(TOTAL)) == fetch(pair.plain.execute(TOTAL))
+        assert pair.ours.last_decision.route == "zonemap"
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda rel: (rel.columns, rel.types, rel.fetchall()),
+        lambda rel: rel.to_arrow_table(),
+        lambda rel: rel.to_arrow_reader().read_all(),
+        lambda rel: pa.table(rel),
+        lambda rel: rel.pl().to_dicts(),
+        lambda rel: rel.materialize().fetchall(),
+        str,
+    ],
+)
+def test_every_way_to_read_a_relation(pair, read):
+    pair.ours.configure(strict=False)
+    for _ in range(3):
+        assert read(pair.ours.sql(TOTAL)) == read(pair.plain.sql(TOTAL))
+    assert pair.ours.decisions().filter("route = 'zonemap'").count("*").fetchall() == [(3,)]
+
+
+def test_a_chain_stays_lazy_and_runs_as_one_plan(kernels):
+    def chain(con):
+        small = con.table("t").filter("id < 10").set_alias("s")
+        return con.table("t").join(small, "id").filter("s.v > 0").aggregate("s.k, sum(t.v)", "s.k").order("1")
+
+    ours = chain(kernels.ours)
+    assert isinstance(ours, duckdb.DuckDBPyRelation)
+    assert kernels.ours.last_decision is None
+    kernels.run("DELETE FROM t WHERE id = 4")
+    assert ours.fetchall() == chain(kernels.plain).fetchall()
+    assert kernels.ours.last_decision.route == "kernel"
+    assert ours.pl(lazy=True).collect().height == 3
+
+
+def test_a_large_result(kernels):
+    kernels.run("CREATE TABLE wide AS SELECT range AS id, (range % 5)::VARCHAR AS k FROM range(300000)")
+    kernels.check("SELECT id, k, count(*) FROM wide GROUP BY ALL")
+
+
+@pytest.mark.parametrize(
+    "sql, parameter_lists",
+    [
+        ("SELECT sum(v) FROM t WHERE id > ?", [[1], [1.5], [Decimal("997.5")], ["998"], [2**40]]),
+        ("SELECT max(id) * ?, '?' FROM t WHERE id < ?", [(2, 10), (-0.5, 10), (True + 1, 20)]),
+        ("SELECT count(*) FROM t WHERE day < $2 AND id >= $1", [[3, datetime.date(2024, 2, 1)], [4, "2024-03-01"]]),
+        ("SELECT sum(v), $Note FROM t WHERE id >= $low", [{"low": 5, "note": "'; --"}, {"low": 6, "note": [1]}]),
+    ],
+)
+def test_parameters(pair, sql, parameter_lists):
+    for parameters in parameter_lists * 2:
+        pair.check(sql, "zonemap", parameters)
+        assert pair.ours.execute(sql, parameters).fetchall() == pair.plain.execute(sql, parameters).fetchall()
+        assert pair.ours.description == pair.plain.description
+
+
+def test_names_follow_the_literals(pair):
+    for value in ("1", "2", "2.5", "2.55"):
+        for sql in (f"SELECT sum(v) * {value} FROM t", f"SELECT sum(v) * {value} AS total FROM t"):
+            assert pair.ours.execute(sql).description == pair.plain.execute(sql).description
+            assert pair.ours.fetchall() == pair.plain.fetchall()
+
+
+def test_executemany_scripts_and_parsed_statements(pair):
+    for run in (
+        lambda con: con.executemany("SELECT sum(v) FROM t WHERE id < ?", [[10], [20]]),
+        lambda con: con.execute("DELETE FROM t WHERE id < 5; SELECT 1; SELECT sum(v) FROM t WHERE id < ?;", [30]),
+        lambda con: con.sql("DELETE FROM t WHERE id < 9; SELECT min(id) FROM t"),
+        lambda con: con.execute(con.extract_statements(TOTAL)[0]),
+    ):
+        before = pair.ours.last_decision
+        assert run(pair.ours).fetchall() == run(pair.plain).fetchall()
+        assert pair.ours.last_decision is not before
+        assert pair.ours.last_decision.route == "zonemap"
+
+
+@pytest.mark.parametrize(
+    "statement, read",
+    [
+        (f"CREATE TABLE made AS {TOTAL};", "FROM made"),
+        (f"CREATE OR REPLACE TEMP TABLE made(a, b, c) AS ({TOTAL}) -- done", "FROM made"),
+        ("INSERT INTO t (id, v) SELECT max(id) + 1, avg(v) FROM t", "FROM t"),
+        ("INSERT INTO t BY NAME WITH w AS (FROM t) SELECT min(day) AS day FROM w", "FROM t"),
+        (f"COPY ({TOTAL}) TO 'out.csv' (HEADER)", "FROM 'out.csv'"),
+    ],
+)
+def test_an_aggregate_inside_a_write(pair, tmp_path, monkeypatch, statement, read):
+    monkeypatch.chdir(tmp_path)
+    expected = pair.plain.execute(statement).fetchall(), pair.plain.sql(read).to_arrow_table()
+    counted = pair.ours.execute(statement).fetchall()
+    assert (pair.ours.last_decision.route, pair.ours.last_decision.sql) == ("zonemap", statement)
+    assert (counted, pair.ours.sql(read).to_arrow_table()) == expected
+
+
+def test_a_relation_that_writes_its_aggregate(pair):
+    pair.ours.table("t").aggregate("sum(id) AS total").create("made")
+    assert pair.ours.last_decision.route == "zonemap"
+    assert pair.ours.table("made").fetchall() == [(499500,)]
+
+
+@pytest.mark.parametrize("listed", ["", "IN ('0', '2')"])
+def test_pivot(kernels, listed):
+    kernels.check(f"PIVOT (SELECT k, v, id % 2 AS odd FROM t) ON k {listed} USING sum(v) GROUP BY odd")
+
+
+@pytest.mark.parametrize(
+    "sql, parameters",
+    [
+        ("SELECT sum(missing) FROM t", None),
+        ("SELECT sum(v) FROM missing", None),
+        ("SELECT sum(v FROM t", None),
+        ("SELECT sum(id)::TINYINT FROM t", None),
+        ("SELECT sum(k::DATE - day) FROM t", None),
+        ("SELECT sum(v) FROM t WHERE id > ?", [1, 2]),
+        ("SELECT sum(v) FROM t WHERE id > ?", None),
+    ],
+)
+def test_errors_are_duckdbs_even_in_strict_mode(pair, sql, parameters):
+    errors = []
+    for con in (pair.plain, pair.ours, pair.ours):
+        with pytest.raises(duckdb.Error) as raised:
+            con.execute(sql, parameters).fetchall()
+        errors.append((raised.type, str(raised.value)))
+    assert len(set(errors)) == 1
+
+
+def test_strict_refuses_only_aggregates(pair):
+    pair.check("SELECT id FROM t WHERE id = 1", "duckdb")
+    with pytest.raises(massively_duck.NotAccelerated) as refused:
+        pair.ours.execute("SELECT median(v) FROM t")
+    assert refused.value.reason == pair.ours.last_decision.reason
+    pair.ours.configure(strict=False)
+    pair.check("SELECT median(v) FROM t", "duckdb")
+    pair.ours.configure(route="duckdb")
+    assert pair.check(TOTAL, "duckdb").reason == "requested"
+
+
+def test_inspection_leaves_a_half_fetched_result_alone(pair):
+    con = pair.ours
+    assert con.execute("FROM range(500000)").fetchone() == (0,)
+    assert con.explain(TOTAL).route == "zonemap"
+    con.pin("t").unpin("t")
+    assert con.cursor().execute(TOTAL).fetchall() == pair.plain.execute(TOTAL).fetchall()
+    assert con.last_decision.route == "zonemap"
+    with pytest.raises(duckdb.ResourceInUseException):
+        con.sql(TOTAL).fetchall()
+    assert con.fetchone() == (1,)
+
+
+def test_explain_runs_and_loads_nothing(pair):
+    assert "Scan t" in str(pair.ours.explain(TOTAL))
+    assert pair.ours.explain("DELETE FROM t").route == "duckdb"
+    assert pair.ours.resident().fetchall() == pair.ours.decisions().fetchall() == []
+    assert pair.ours.last_decision is None
+
+
+def test_small_work_under_auto_costs_no_statement_of_ours():
+    with massively_duck.connect(device="none") as con:
+        con.execute(SET_UP).execute(TOTAL).fetchall()
+        (first,) = con.execute("SELECT current_query_id()").fetchall()[0]
+        for value in range(20):
+            con.execute("INSERT INTO t (id) VALUES (?)", [value])
+            con.execute(f"SELECT v FROM t WHERE id = {value}").fetchall()
+            con.execute(f"SELECT sum(v) FROM t WHERE id > {value}").fetchall()
+        # A machine that stalls may make a query look slow enough to plan once.
+        assert con.execute("SELECT current_query_id()").fetchall()[0][0] - first < 61 + 20
+
+
+@pytest.mark.parametrize("name", [":memory:", ":memory:repeat"])
+def test_a_repeated_query_is_one_statement(name):
+    with massively_duck.connect(name, device="none", route="zonemap") as con:
+        con.execute(SET_UP)
+        for _ in range(3):
+            con.sql(TOTAL).fetchall()
+        census = con._session.database.census
+        before = census.finished
+        con.sql(TOTAL).to_arrow_table()
+        con.execute(TOTAL).fetchall()
+        assert (census.finished - before, con.last_decision.route) == (2, "zonemap")
+
+
+def test_an_aggregate_hidden_in_a_view_is_found_under_auto():
+    with massively_duck.connect(device="none") as con:
+        con.execute("CREATE TABLE big AS SELECT range / 3 AS v, range AS w FROM range(6000000)")
+        con.execute("CREATE VIEW totals AS SELECT sum(v), sum(w), avg(w), min(v), max(v) FROM big").pin("big")
+        for _ in range(3):
+            con.execute("FROM totals").fetchall()
+        assert con.last_decision.route == "zonemap"
+
+
+def test_two_connections_to_a_file_share_columns_and_leave_nothing_in_it(tmp_path):
+    path, threads = tmp_path / "a.db", set(threading.enumerate())
+    with duckdb.connect(path) as plain:
+        plain.execute(SET_UP)
+    written = path.read_bytes()
+    first, second = (massively_duck.connect(path, device="none", route="zonemap") for _ in range(2))
+    first.execute(f"FROM md_query('{TOTAL}')").fetchall()
+    first.close()
+    second.execute(TOTAL).fetchall()
+    assert (second.last_decision.route, second.last_decision.load_ms) == ("zonemap", 0)
+    budget = second._router.device.budget
+    second.close()
+    second.close()
+    assert budget.used == 0
+    assert set(threading.enumerate()) <= threads
+    assert (path.read_bytes(), os.listdir(tmp_path)) == (written, ["a.db"])
+    with pytest.raises(duckdb.ConnectionException):
+        second.execute(TOTAL)
+    duckdb.connect(path, read_only=True).close()  # Refused while any connection to it is open.
+
+
+def test_dropping_the_last_reference_releases_the_file(tmp_path):
+    gc.disable()
+    try:
+        con = massively_duck.connect(tmp_path / "a.db", device="none", route="zonemap", strict=True)
+        for _ in range(3):
+            con.execute(SET_UP.replace("CREATE", "CREATE OR REPLACE")).execute(TOTAL).fetchall()
+        del con
+        duckdb.connect(tmp_path / "a.db", read_only=True).close()
+    finally:
+        gc.enable()
+
+
+def test_interrupt_stops_a_load_and_leaves_the_connection_usable(pair, monkeypatch):
+    from massively_duck.store.sources.export import Export
+
+    def endless(export):
+        pair.ours.interrupt()
+        while True:
+            export._check()
+            time.sleep(0.001)
+        yield
+
+    with monkeypatch.context() as patch, pytest.raises(duckdb.InterruptException):
+        patch.setattr(Export, "__iter__", endless)
+        pair.ours.execute(TOTAL)
+    pair.check(TOTAL, "zonemap")
+
+
+def test_a_forked_child_and_an_exit_with_everything_open():
+    script = f'''
+import os, duckdb, massively_duck
+plain = duckdb.connect(config={{"threads": 1}})
+con = massively_duck.load(plain, device="none", route="zonemap")
+con.execute("""{SET_UP}""")
+rows = [con.execute("{TOTAL}").fetchall() for _ in range(3)][-1]
+plain.execute("SELECT md_sum('t', 'v')").fetchall()
+if not os.fork():
+    os._exit(con.execute("{TOTAL}").fetchall() != rows or con.last_decision.reason != "forked")
+assert os.wait()[1] == 0
+'''
+    done = subprocess.run([sys.executable, "-W", "ignore", "-c", script], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_options_come_from_the_environment_and_are_checked(monkeypatch):
+    monkeypatch.setenv("MASSIVELY_DUCK_STRICT", "yes")
+    monkeypatch.setenv("MASSIVELY_DUCK_MEMORY_LIMIT", "1.5 GiB")
+    assert Options.resolve(route="kernel") == Options(route="kernel", strict=True, memory_limit=3 << 29)
+    assert Options.resolve(strict=False, memory_limit="8GB") == Options(memory_limit=8 * 10**9)
+    for option in (
+        {"route": "gpu"},
+        {"memory_limit": "lots"},
+        {"memory_limit": -1},
+        {"strict": "maybe"},
+        {"device": "tpu"},
+    ):
+        with pytest.raises(ValueError, match=next(iter(option))):
+            massively_duck.connect(**option)
+    monkeypatch.setenv("MASSIVELY_DUCK_ROUTE", "fast")
+    with pytest.raises(ValueError, match="MASSIVELY_DUCK_ROUTE"):
+        massively_duck.connect()
