@@ -11,6 +11,7 @@ typedef float f32;
 typedef double f64;
 
 #define INLINE __device__ __forceinline__
+#define ALWAYS_INLINE __attribute__((always_inline))
 
 // THREADS and WIDE_THREADS are the two block sizes. A thread takes TILE consecutive rows at a time.
 #if defined(__CUDACC__)

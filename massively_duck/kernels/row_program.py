@@ -13,6 +13,13 @@ from massively_duck.kernels.supplies import Supplies
 from massively_duck.kernels.values import is_true
 from massively_duck.store.column import ZONE_ROWS, padded
 
+# See scan.cuh.
+_LOOPS = {
+    Weight.PURE: ("EACH_ROW(j) {", "}"),
+    Weight.GUARDED: ("each_kept_unrolled(keep, [&](u32 j) ALWAYS_INLINE {", "});"),
+    Weight.HEAVY: ("EACH_KEPT(j, keep) {", "}"),
+}
+
 
 @dataclass(slots=True)
 class _Stage:
@@ -27,8 +34,8 @@ class _Stage:
             loads = [f"const auto* {name} = {pointer} + first;" for pointer, name in self.tiles.items()]
         else:
             loads = [f"const auto {name} = load_tile({pointer}, first);" for pointer, name in self.tiles.items()]
-        loop = ("EACH_ROW(j)", "EACH_ROW(j) if (keep.has(j))", "EACH_KEPT(j, keep)")[self.weight]
-        body = [f"{loop} {{", "  const u32 row = first + j;", *(f"  {line}" for line in self.lines), "}"]
+        head, tail = _LOOPS[self.weight]
+        body = [head, "  const u32 row = first + j;", *(f"  {line}" for line in self.lines), tail]
         return ["if (keep.any()) {", *(f"  {line}" for line in (*loads, *body)), "}"]
 
 

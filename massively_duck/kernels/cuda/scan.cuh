@@ -22,6 +22,7 @@ struct Keep {
   INLINE bool has(u32 j) const { return kept[j]; }
   INLINE void narrow(u32 j, bool wanted) { kept[j] &= wanted; }
   INLINE bool any() const { u8 some = 0; for (u32 j = 0; j < TILE; j++) some |= kept[j]; return some; }
+  INLINE bool all() const { u8 every = 1; for (u32 j = 0; j < TILE; j++) every &= kept[j]; return every; }
   INLINE u32 count() const { u32 n = 0; for (u32 j = 0; j < TILE; j++) n += kept[j]; return n; }
 };
 
@@ -32,12 +33,18 @@ struct KeptRows {
     for (u32 j = 0; j < TILE; j += 8) {
       u64 eight;
       __builtin_memcpy(&eight, keep.kept + j, 8);
-      for (; eight; eight &= eight - 1) row[count++] = j + __builtin_ctzll(eight) / 8;
+      if (eight) for (u32 k = j; k < j + 8; k++) row[count] = k, count += keep.kept[k];
     }
   }
   INLINE bool more() const { return at < count; }
   INLINE u32 take() { return row[at++]; }
 };
+
+// A whole tile gets a loop that vectorises, and any other a list of its rows, so that neither branches on a row.
+template <class Body> INLINE void each_kept_unrolled(Keep keep, Body body) {
+  if (keep.all()) for (u32 j = 0; j < TILE; j++) body(j);
+  else for (KeptRows rows(keep); rows.more();) body(rows.take());
+}
 
 template <class T> INLINE const T* load_tile(const T* column, u32 first) { return column + first; }
 #else
@@ -56,6 +63,10 @@ struct KeptRows {
   INLINE bool more() const { return left; }
   INLINE u32 take() { u32 j = __ffs(left) - 1; left &= left - 1; return j; }
 };
+
+template <class Body> INLINE void each_kept_unrolled(Keep keep, Body body) {
+  UNROLL for (u32 j = 0; j < TILE; j++) if (keep.has(j)) body(j);
+}
 
 // A tile in registers. It is copied as whole words, which makes the loads up to 16 bytes wide.
 template <class T> struct alignas(sizeof(T) * TILE > 16 ? 16 : sizeof(T) * TILE) Tile {
