@@ -1,6 +1,7 @@
 """What a run does beside giving the right rows: its strategy, what it compiles, and the memory that it holds."""
 
 import gc
+import re
 
 import pytest
 from oracle import Pair
@@ -92,3 +93,13 @@ def test_a_table_that_is_let_go_is_freed_without_the_garbage_collector(device):
             assert budget.used == 0
         finally:
             gc.enable()
+
+
+def test_the_trace_switch_prints_each_kernels_source_time_and_bandwidth(monkeypatch, capsys):
+    monkeypatch.setenv("MASSIVELY_DUCK_TRACE", "1")
+    with Pair("emulator", strict=True) as pair:
+        pair.run("create table t as from range(100) r(i)")
+        pair.check("select sum(i) from t")
+    printed = capsys.readouterr().err
+    assert re.search(r"// aggregate_reduce: [\d.]+ ms, 256 rows, \d+ GB/s", printed)
+    assert "KERNEL(aggregate_reduce" in printed

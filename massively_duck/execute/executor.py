@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 from collections.abc import Hashable, Mapping
 from functools import partial
@@ -30,7 +31,7 @@ class Program:
 class Executor:
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.trace = False
+        self.trace = os.environ.get("MASSIVELY_DUCK_TRACE", "0") not in ("", "0")
         self._idle: list[Workspace] = []
         self._reusables = Reusables()
         device.budget.reclaimers.insert(0, self._reclaim)

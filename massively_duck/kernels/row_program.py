@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from massively_duck.devices.kernel import Argument, Kernel
-from massively_duck.kernels.code import Weight
+from massively_duck.kernels.code import TRUE, Weight, both
 from massively_duck.kernels.pipeline import Expansion, Pipeline, Row
 from massively_duck.kernels.supplies import Supplies
 from massively_duck.kernels.values import is_true
+from massively_duck.plan.expressions import Expr
 from massively_duck.store.column import ZONE_ROWS, padded
 
 # See scan.cuh.
@@ -28,6 +27,8 @@ class _Stage:
     weight: Weight
     tiles: dict[str, str]
     lines: list[str]
+    # What a row must meet to stay, if the stage is a filter.
+    condition: str | None = None
 
     def render(self) -> list[str]:
         if self.weight is Weight.HEAVY:
@@ -35,7 +36,8 @@ class _Stage:
         else:
             loads = [f"const auto {name} = load_tile({pointer}, first);" for pointer, name in self.tiles.items()]
         head, tail = _LOOPS[self.weight]
-        body = [head, "  const u32 row = first + j;", *(f"  {line}" for line in self.lines), tail]
+        narrow = [] if self.condition is None else [f"keep.narrow(j, {self.condition});"]
+        body = [head, *(f"  {line}" for line in ("const u32 row = first + j;", *self.lines, *narrow)), tail]
         return ["if (keep.any()) {", *(f"  {line}" for line in (*loads, *body)), "}"]
 
 
@@ -51,8 +53,7 @@ class RowProgram:
         self._stages: list[_Stage] = []
         steps = list(pipeline.steps)
         while steps and not isinstance(step := steps[0], Expansion):
-            with self._filter_stage() as row:
-                code.line(f"keep.narrow(j, {is_true(row.evaluate(step))});")
+            self._filter(step)
             del steps[0]
         code.weight = Weight.GUARDED
         self.row = Row(code, pipeline, "row", tiles={})
@@ -62,20 +63,20 @@ class RowProgram:
             else:
                 code.open(f"if ({is_true(self.row.evaluate(step))})")
 
-    @contextmanager
-    def _filter_stage(self) -> Iterator[Row]:
+    def _filter(self, predicate: Expr) -> None:
         code, tiles = self.code, dict[str, str]()
         code.weight = Weight.PURE
         with code.scope():
-            yield Row(code, self.pipeline, "row", tiles=tiles)
-        stage, code.lines = _Stage(code.weight, tiles, code.lines), []
+            condition = is_true(Row(code, self.pipeline, "row", tiles=tiles).evaluate(predicate))
+        lines, code.lines = code.lines, []
         last = self._stages[-1] if self._stages else None
         # Pure filters share a loop, so that all their loads are in flight together.
-        if last and last.weight is stage.weight is Weight.PURE:
-            last.tiles |= stage.tiles
-            last.lines += stage.lines
-        else:
-            self._stages.append(stage)
+        if last and last.condition and last.weight is code.weight is Weight.PURE:
+            self._stages[-1] = _Stage(
+                last.weight, last.tiles | tiles, last.lines + lines, both(last.condition, condition)
+            )
+        elif lines or condition != TRUE:
+            self._stages.append(_Stage(code.weight, tiles, lines, condition))
 
     def writer(self, ctype: str, hint: str, *arguments: str) -> str:
         """An object that each thread makes before its first row, and finishes after its last."""
