@@ -17,8 +17,11 @@ demo: $(VENV)/.run$(CUDA)
 bench: $(VENV)/.run$(CUDA)
 	$(BIN)/massively-duck bench $(ARGS)
 
+# The NVRTC test compiles what the others generated, so it starts when they have all ended.
 test: lint
-	$(BIN)/pytest -n auto $(ARGS)
+	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
+	$(BIN)/pytest -n auto --kernel-cache="$$cache" --ignore=tests/test_nvrtc.py && \
+	$(BIN)/pytest --kernel-cache="$$cache" tests/test_nvrtc.py
 
 test-gpu: $(VENV)/.dev$(CUDA)
 	$(BIN)/pytest -m gpu $(ARGS)
@@ -27,7 +30,7 @@ lint: $(VENV)/.dev$(CUDA)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'

@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from decimal import Decimal
 
 import duckdb
@@ -305,16 +304,17 @@ def test_dropping_the_last_reference_releases_the_file(tmp_path):
 def test_interrupt_stops_a_load_and_leaves_the_connection_usable(pair, monkeypatch):
     from massively_duck.store.sources.export import Export
 
+    batches = Export.__iter__
+
     def endless(export):
+        first = next(batches(export))
         pair.ours.interrupt()
-        while True:
-            export._check()
-            time.sleep(0.001)
-        yield
+        yield from [first] * 1000
+        pytest.fail("the load went on")
 
     with monkeypatch.context() as patch, pytest.raises(duckdb.InterruptException):
         patch.setattr(Export, "__iter__", endless)
-        pair.ours.execute(TOTAL)
+        pair.ours.sql(TOTAL).fetchall()
     pair.check(TOTAL, "zonemap")
 
 

@@ -38,7 +38,7 @@ def test_ibis(con):
     sales = backend.table("sales")
     totals = sales.group_by("region").agg(total=sales.amount.sum()).order_by("region")
     assert list(totals.execute().itertuples(index=False)) == TOTALS
-    assert totals.to_pyarrow_batches().read_all().num_rows == 2
+    assert sales.group_by("region").agg(n=sales.count()).to_pyarrow_batches().read_all()["n"].to_pylist() == [50, 50]
 
 
 def test_sqlalchemy(con):
