@@ -73,7 +73,7 @@ def test_a_costly_proof_sends_the_query_to_duckdb():
 def test_columns_are_bought_when_the_rent_has_reached_their_price():
     missing = shortfall(a=30.0, b=60.0)
     statement = Statement(missing)
-    for remaining in range(10, 0, -1):
+    for remaining in range(9, 0, -1):
         choice = statement.choice()
         assert (choice.reason, choice.queries_until_load) == ("not_resident", remaining)
         statement.ledger.credit([missing], 9.0)

@@ -18,6 +18,7 @@ PLANNING_SHARE = 0.03
 OPENING_PLANS = 2
 PLANS_AFTER_LOAD = 20
 MOST_PLANS = 200
+PLAINLY_SLOW_MS = 5 * PLANNING_MS  # A statement that took this long and comes again is always planned.
 
 # A row of a heavy aggregate, for judging a statement by nothing but the size of the largest table.
 HEAVY_ROW = {"value": 4.0, "key": 2.0, "grouped_update": 4.0, "missed_row": 0.25}
@@ -110,21 +111,30 @@ class PlanningAllowance:
         self._cores = os.cpu_count() or 1
 
     def earn(self, ms: float) -> None:
-        self._ms = min(self._ms + ms, MOST_PLANS * PLANNING_MS)
+        self._ms = min(self._ms + max(ms, 0.0), MOST_PLANS * PLANNING_MS)
 
     def spend(self) -> None:
-        self._ms = max(self._ms - PLANNING_MS, 0.0)
+        self._ms = max(self._ms - PLANNING_MS, -PLANNING_MS)
+
+    def charge_overrun(self, planning_ms: float) -> None:
+        """`spend` took the usual cost. The opening plans also pay one-off costs, so a debt is kept small."""
+        if planning_ms > PLANNING_MS and self._ms < PLANNING_MS:
+            self._ms = max(self._ms + PLANNING_MS - planning_ms, -2 * PLANNING_MS)
 
     def covers(self, duckdb_ms: float | None, rows: int, rates: Rates, generation: int) -> bool:
-        if duckdb_ms is not None:
+        if duckdb_ms is None:
+            if rows * _HEAVY_ROW_MS_BOUND < PLANNING_MS:
+                return False
+            may_gain = rates.duckdb_ms(HEAVY_ROW, rows, self._cores) * rows > PLANNING_MS
+        elif duckdb_ms > PLAINLY_SLOW_MS:
+            return True
+        else:
             # A statement that comes again is planned only once, so it need only be slower than our fixed cost.
-            return duckdb_ms > 2 * RETURN_MS * rates.fixed_slowdown + rates.statement_ms
-        if rows * _HEAVY_ROW_MS_BOUND < PLANNING_MS:
-            return False
+            may_gain = duckdb_ms > 2 * RETURN_MS * rates.fixed_slowdown + rates.statement_ms
         if generation != self._generation:
             self._generation = generation
             self._ms = max(self._ms, PLANS_AFTER_LOAD * PLANNING_MS)
-        return self._ms >= PLANNING_MS and rates.duckdb_ms(HEAVY_ROW, rows, self._cores) * rows > PLANNING_MS
+        return may_gain and self._ms >= PLANNING_MS
 
 
 # Lets tiny tables out in one multiplication: no machine takes longer than this for a heavy row.

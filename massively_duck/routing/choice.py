@@ -16,8 +16,8 @@ from massively_duck.routing.quote import Prepared, Quote
 QUERIES_PER_PIN = 300
 CLEAR_MARGIN = 1.5
 
-# A load is a gamble on estimates, so it is made only for a route that looks at least this much faster.
-LOAD_MARGIN = 1.2
+# A load is a gamble on estimates, so it is made only for a route that looks faster by a factor and a time.
+LOAD_MARGIN, LEAST_GAIN_MS = 1.2, 0.75
 
 
 # Choosing and learning take some tens of microseconds, which show only in a query as quick as this.
@@ -100,15 +100,16 @@ def choose(
         upfront_ms = load_ms + compile_ms
         if load_ms < saving_ms and (may_wait or not compile_ms) and all(s.appended for s in quote.shortfalls):
             return Choice(best, "cheapest", best, upfront_ms, waits=True)
-        if duckdb_ms < LOAD_MARGIN * estimates[best]:
-            return Choice(DUCKDB, "cheapest", DUCKDB, upfront_ms)
+        if duckdb_ms < LOAD_MARGIN * estimates[best] + LEAST_GAIN_MS and not quote.pinned:
+            return Choice(DUCKDB, "small_gain", DUCKDB, upfront_ms)
         price_ms, credit_ms, all_seen = ledger.balance(quote.shortfalls)
         owed_ms = price_ms * factor + compile_price_ms - credit_ms
-        if not price_ms or all(s.pinned for s in quote.shortfalls) or (all_seen and owed_ms <= 0):
+        # The query at hand is about to go without too, so its saving counts.
+        if not price_ms or all(s.pinned for s in quote.shortfalls) or (all_seen and owed_ms <= saving_ms):
             if all(shortfall.background for shortfall in quote.shortfalls):
                 return Choice(DUCKDB, "loading", best, upfront_ms, 0)
             return Choice(best, "load_due", best, upfront_ms, 0, waits=True)
-        return Choice(DUCKDB, "not_resident", best, upfront_ms, max(math.ceil(owed_ms / saving_ms), 1))
+        return Choice(DUCKDB, "not_resident", best, upfront_ms, max(math.ceil(owed_ms / saving_ms) - 1, 1))
 
     if compile_ms and not may_wait:
         owed_ms = compile_price_ms - shape.compile_credit_ms
@@ -149,6 +150,7 @@ WORDING: dict[str, str | Callable[[Decision], str]] = {
     "proof_too_costly": "Proving the columns unchanged would cost more than it saves; write through this library.",
     "not_resident": lambda d: f"The columns are not resident; {_queries(d)} would justify loading them, or call pin().",
     "loading": "The columns are being loaded in the background.",
+    "small_gain": "The columns are not resident, and would gain too little to be loaded; pin() loads them anyway.",
     "load_due": "Loading has become worth it, and this source cannot be read in the background.",
     "not_compiled": lambda d: f"The kernels are not compiled; {_queries(d)} would justify compiling them.",
     "compiling": "The kernels are being compiled in the background.",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.routing.decision import ROUTES
+from massively_duck.routing.decision import DUCKDB, ROUTES
 
 if TYPE_CHECKING:
     from massively_duck.routing.quote import Quote
@@ -42,6 +42,16 @@ class Shape:
     fault: NotAccelerated | None = None
     fault_wait_ms: float = 0.0  # DuckDB's time still to be spent before the route that failed is tried again.
 
+    def adopt(self, quote: Quote) -> None:
+        """Loading changes what is known of DuckDB's work but not its time, so its factor moves the other way."""
+        before, self.quote = self.quote, quote
+        if before is None or not (before.shortfalls or quote.shortfalls) or DUCKDB not in self.factors:
+            return
+        if before.generation != quote.generation and before.versions == quote.versions:
+            change = before.run_ms[DUCKDB] / quote.run_ms[DUCKDB]
+            self.factors[DUCKDB] *= change
+            self.samples[DUCKDB] = deque((x * change for x in self.samples[DUCKDB].copy()), SAMPLES_KEPT)
+
     def forget(self, route: str) -> None:
         self.factors.pop(route, None)
         self.samples.pop(route, None)
@@ -68,8 +78,11 @@ class Corrections:
                 del self._shapes[next(iter(self._shapes))]
             return shape
 
-    def observe(self, shape: Shape, route: str, ratio: float) -> None:
-        """Noise only ever adds time, so one fast run is believed at once and a slow one only when it recurs."""
+    def observe(self, shape: Shape, route: str, ratio: float, *, typical: bool = True) -> None:
+        """Noise only ever adds time, so one fast run is believed at once and a slow one only when it recurs.
+
+        An estimate made without statistics is not `typical`: its error says nothing of other shapes.
+        """
         with self._lock:
             samples = shape.samples.get(route)
             if samples is None:
@@ -78,7 +91,7 @@ class Corrections:
             factor = _lower_median(list(samples))
             changed = factor != shape.factors.get(route)
             shape.factors[route] = factor
-            if changed:
+            if changed and typical:
                 self._revise_overall(shape.key, route, ratio if len(samples) == 2 else factor)
 
     def _revise_overall(self, key: int, route: str, factor: float) -> None:

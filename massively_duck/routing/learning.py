@@ -46,10 +46,11 @@ class Learner:
         if elapsed_ms is not None and route in estimates:
             # The caller's time includes planning; ours may include the wait for a lazy result to be fetched.
             observed_ms = min(elapsed_ms, (perf_counter() - started) * 1e3)
+            self._allowance.charge_overrun(elapsed_ms - observed_ms - decision.load_ms)
             if setup_ms:
                 observed_ms = min(observed_ms, max(spent_ms, observed_ms - SETUP_SLACK * setup_ms))
             if undisturbed and not quote.borrowed:
-                self._corrections.observe(shape, route, observed_ms / quote.run_ms[route])
+                self._corrections.observe(shape, route, observed_ms / quote.run_ms[route], typical=not quote.shortfalls)
             spent_ms = min(observed_ms, spent_ms * OUTLIER if undisturbed else spent_ms)
 
         if shape.fault is not None:
@@ -61,8 +62,9 @@ class Learner:
         elif choice.reason == "retry":
             shape.forget(route)
 
+        noise_ms = quote.rates.statement_ms  # A smaller gain is too uncertain to fund more planning.
         if route != DUCKDB and (saving_ms := (estimates[DUCKDB] - spent_ms) * runs) > 0:
-            self._allowance.earn(saving_ms)
+            self._allowance.earn(saving_ms - noise_ms * runs)
             for name, columns in prepared.columns.items():
                 self._residency.credit(name, columns, saving_ms)
                 self._supply.ledger.repay(name, saving_ms)
@@ -70,5 +72,5 @@ class Learner:
             prepared.forgone_ms += forgone_ms
             shape.compile_credit_ms += forgone_ms
             if not quote.shortfalls or self._supply.rent(quote, forgone_ms):
-                self._allowance.earn(forgone_ms)
+                self._allowance.earn(forgone_ms - noise_ms)
         self._supply.count_time(spent_ms * runs)

@@ -190,7 +190,10 @@ def _take_stock(
         quote.shortfalls.append(Shortfall(name, version, column_ms, pinned, appended, source.background))
         if missing.streamed:
             streamed.add(name)
-    return Holdings(sources, tables, row_counts), frozenset(streamed)
+    measured = all(
+        name in tables and columns <= tables[name].columns.keys() for name, columns in prepared.columns.items()
+    )
+    return Holdings(sources, tables, row_counts, measured), frozenset(streamed)
 
 
 def _load_ms(source: Source, column: str, rows: int, quote: Quote) -> float:

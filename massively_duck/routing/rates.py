@@ -37,8 +37,8 @@ REFERENCE_GPU_BYTES_PER_NS = 2500.0  # What `GPU_NS` assumes of a copy on the de
 REFERENCE_STATEMENT_MS = 0.45  # DuckDB's time for an aggregate over a tiny table, where the times below hold.
 
 # Fixed costs, in milliseconds.
-PLANNING_MS = 2.5  # Binding a statement twice, for its plan and its names, and importing the plan.
-RETURN_MS = 0.25  # A small result's way back through DuckDB.
+PLANNING_MS = 3.0  # Binding a statement twice, for its plan and its names, and importing the plan.
+RETURN_MS = 0.3  # A small result's way back through DuckDB.
 ZONE_MS = 0.04
 PROGRAM_MS = 0.04
 PIPELINE_MS = 0.01

@@ -176,7 +176,8 @@ class Router:
             quote = None
         if quote is None:
             quote = make_quote(prepared, sources, self.residency, self.device, rates, session.settings.threads)
-            prepared.quote = prepared.shape.quote = quote
+            prepared.quote = quote
+            prepared.shape.adopt(quote)
         standing = quote.standing
         if standing is None or standing.runs_left <= 0 or standing.route != route or standing.proof_ms != proof_ms:
             estimates = decision.estimates_ms = corrected(prepared, quote, self._corrections, proof_ms)

@@ -150,11 +150,13 @@ class Supply:
             return  # Somebody else has rewritten the table, so its credit was for other rows.
         self.ledger.buy(shortfall)
         detached = DetachedSession(session, self._background)
-        alone, started = not self.busy, time.perf_counter()
+        alone, started, query_ms = not self.busy, time.perf_counter(), self._query_ms
 
         def loaded(_: ResidentTable) -> None:
             if alone:
-                ratio = (time.perf_counter() - started) * 1e3 / shortfall.load_ms
+                # It shared the cores with whatever queries ran meanwhile.
+                wall_ms = (time.perf_counter() - started) * 1e3
+                ratio = max(wall_ms - (self._query_ms - query_ms) / 2, wall_ms / 2) / shortfall.load_ms
                 self._corrections.observe(self._corrections.shape(hash((source.name, columns))), LOADING, ratio)
             if for_kernels and not prepared.shape.compiled:
                 self._compile_if_held(prepared, sources, detached)

@@ -55,6 +55,7 @@ class Holdings:
     sources: Mapping[TableName, Source]
     tables: Mapping[TableName, ResidentTable]
     row_counts: Mapping[TableName, int]
+    complete: bool  # Every column has statistics.
 
     def rows(self, table: TableName) -> int:
         return self.row_counts[table]
@@ -119,7 +120,7 @@ def count_work(root: Node, holdings: Holdings, streamed: frozenset[TableName]) -
     """`streamed` names the tables whose missing columns would not fit the device."""
     counter = _Counter(holdings, streamed)
     counter.visit(root)
-    counter.work.result_cells = counter.rows(root) * len(root.output)
+    counter.work.result_cells = min(counter.rows(root), counter.most_groups) * len(root.output)
     return counter.work
 
 
@@ -128,6 +129,8 @@ class _Counter:
         self.work = Work()
         self.units = self.work.units
         self.rows = Estimator(holdings).rows
+        # Only loading tells how many groups there are. Hoping for few risks a load that the rent has already paid for.
+        self.most_groups = math.inf if holdings.complete else CACHED_KEYS
         self._holdings = holdings
         self._streamed = streamed
         self._shared: set[int] = set()
@@ -213,7 +216,7 @@ class _Counter:
                 pending += expr.args
 
     def _aggregate(self, node: Aggregate) -> None:
-        rows, groups = self.rows(node.input), self.rows(node)
+        rows, groups = self.rows(node.input), min(self.rows(node), self.most_groups)
         self._evaluate(expressions(node), rows)
         self.work.pipelines += 1
         updates = 0
