@@ -4,6 +4,7 @@ The zone-map route compiles nothing, and strict mode makes a fallback an error.
 """
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import duckdb
@@ -146,7 +147,7 @@ def append_by_appender(con):
 
 
 def append_by_query_appender(con):
-    with con.query_appender("INSERT INTO t FROM rows", {"id": "INTEGER", "v": "INTEGER"}, source="rows") as appender:
+    with con.query_appender("INSERT INTO t FROM added", {"id": "INTEGER", "v": "INTEGER"}, source="added") as appender:
         appender.append_row(5000, 3)
 
 
@@ -365,3 +366,19 @@ def test_an_aborted_transaction_answers_nothing(con):
     with pytest.raises(duckdb.TransactionException):
         con.execute(QUERY)
     assert answer(con.rollback()) == oracle()
+
+
+@pytest.mark.parametrize("kind", ["named", "file"])
+def test_cursors_that_run_at_once_are_not_taken_for_foreign_ones(open_setting, kind):
+    con = open_setting(kind).con
+    warm(con)
+
+    def work(number):
+        with closing(con.cursor()) as cursor:
+            for _ in range(15):
+                cursor.execute("INSERT INTO other VALUES (1, 1)" if number % 2 else "SELECT sleep_ms(2)").fetchall()
+                assert answer(cursor) == [(1000, 2997, 999)]
+                assert cursor.last_decision.load_ms == 0
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))

@@ -65,7 +65,7 @@ class Attempt:
     def current_binding(self) -> Binding:
         """The statement's plan as of a new look at the database."""
         session = self.session
-        session.database.instance.refresh()
+        session.database.instance.refresh(session.route != "auto")
         session.find_transaction()
         found = cached_binding(session, self.key)
         if found is None:
@@ -78,6 +78,7 @@ class Attempt:
         """False if something changed meanwhile, so that the outcome does not count."""
         session, database = self.session, self.session.database
         watch, delivery = database.watch, self.delivery
+        generation = database.router.residency.generation
         trusting = may_trust and self.write is None and session.is_in_autocommit and watch.is_settled()
         binding = cached_binding(session, self.key) if trusting else None
         unconfirmed = binding is not None and not watch.private
@@ -106,6 +107,12 @@ class Attempt:
         if binding.stamp.schema != database.ledger.schema and session.transaction is None:
             return False
         evaluator.check_interrupt()
+        if (
+            not unconfirmed
+            and generation != database.router.residency.generation
+            and not snapshot.saw_no_foreign_write()
+        ):
+            return False
         rest = session.handback.stage(binding, answer.tables, delivery, counts=not watch.private)
         if self.write is not None:
             if not is_consistent():

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from massively_duck.client import native, origins
-from massively_duck.client.catalog import Names, may_read_clock, read_macros
+from massively_duck.client.catalog import Names, may_read_clock, plan_of, read_macros
 from massively_duck.client.screen import effect_of, shape_of
 from massively_duck.client.session import Session
 from massively_duck.client.stand_ins import StandIns, load_json
@@ -31,7 +31,7 @@ MOST_CHARACTERS = 500_000
 # Listing the macros costs about as much as this many binds, so after a change it waits until they have been spent.
 BINDS_PER_LISTING = 16
 
-_PLAN = "SELECT system.main.json_serialize_plan($1::VARCHAR, optimize := false)"
+_HEAVY = ("LOGICAL_AGGREGATE", "LOGICAL_DISTINCT", "LOGICAL_WINDOW")
 _FAILED = '{"error":true'
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _SCANNED = re.compile(rf'"qualified_name":\{{"path":(\[{_STRING}(?:,{_STRING})*+\])')
@@ -109,15 +109,12 @@ def names_of(session: Session, stamp: Stamp) -> Names:
 
 
 def serialise(session: Session, text: str, stamp: Stamp, expect_stand_ins: bool = False) -> Bound:
-    def plan_of(sql: str) -> str:
-        return session.link.rows(_PLAN, [sql])[0][0]  # type: ignore[no-any-return]
-
     stand_ins = StandIns(session, names_of(session, stamp))
-    plan_json = None if expect_stand_ins else plan_of(text)
+    plan_json = None if expect_stand_ins else plan_of(session.link, text)
     if plan_json is None or plan_json.startswith(_FAILED):
         replaced = stand_ins.replace(text)
         if plan_json is None or replaced != text:
-            plan_json = plan_of(replaced)
+            plan_json = plan_of(session.link, replaced)
     if plan_json.startswith(_FAILED):
         cause = json.loads(plan_json)["error_message"].splitlines()[0].rstrip(".")
         if "serializ" in cause.lower():
@@ -151,12 +148,13 @@ def bind(session: Session, sql: str, parameters: Any, known: tuple[Any, ...] | N
         if effect_of(sql).may_aggregate:
             raise
         raise NotAccelerated(NO_AGGREGATE.reason, NO_AGGREGATE.detail) from None
-    if "LOGICAL_AGGREGATE" not in plan_json and "LOGICAL_DISTINCT" not in plan_json:
+    if not any(operator in plan_json for operator in _HEAVY):
         raise NotAccelerated(NO_AGGREGATE.reason, NO_AGGREGATE.detail)
 
     # A name that the plan holds as an alias cannot have changed while the plan's aliases stay the same.
     aliases, files = _ALIAS.findall(plan_json), stand_ins.file_versions
-    is_settled = is_committed and not stand_ins.reads_variables
+    scans_all_frames = session.evaluator().environment.values["python_scan_all_frames"] == "true"
+    is_settled = is_committed and not stand_ins.reads_variables and not scans_all_frames
     types: list[Any] | None = None
     if known is not None and is_settled and not files and known[0] == stamp[:2]:
         names, types = known[1:]

@@ -9,6 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Hashable
 from contextlib import closing, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
@@ -89,7 +90,7 @@ class Database:
         self.lender = lender = Lender()
         self.watch = watch = Watch(self.keeper.cursor(), self.ledger, private=private, lent=lent)
         self.instance = Instance(
-            self.ledger, watch, self.keeper.cursor, lambda: watch.refresh(lender.is_idle), background
+            self.ledger, watch, self.keeper.cursor, partial(watch.refresh, lender.is_idle), background
         )
         self.results = ResultFunctions(self.keeper)
         self.sessions: weakref.WeakValueDictionary[int, Session] = weakref.WeakValueDictionary()

@@ -38,7 +38,7 @@ BUSY = NotAccelerated("busy", "The connection is in use by another call; give ea
 CHANGE_SCHEMA = Effect("other", (SCHEMA,), statements=0)
 _ARROW = Delivery("arrow")
 # Refusals that may end though the catalog and the settings stay the same.
-_PASSING = ("source", "source_changed", "transaction", "no_plan", "planning_failed")
+_PASSING = ("source", "source_changed", "transaction", "no_plan", "planning_failed", "busy")
 
 
 class Unplanned(NamedTuple):
@@ -129,7 +129,8 @@ class Dispatcher:
                 self._install_functions(session)
         bound_under = database.ledger.schema, database.watch.epoch
         made = native.CONSTRUCTORS["sql"](native.Seam(self), query, alias=alias, params=parameters)
-        return native.adopt(made, self, bound_under)
+        # Reading back the rows of a statement that has already run is no new query.
+        return native.adopt(made, self.unrecorded() if native.is_result(made) else self, bound_under)
 
     def run_all_but_last(self, script: str, parameters: Any) -> tuple[Any, ...]:
         raw = self.session.link.raw
@@ -216,6 +217,8 @@ class Dispatcher:
             database.duckdb_ms.keep(key, duckdb_ms)
             if duckdb_ms > SLOW_MS:
                 database.slow_shapes.keep(shape_of(sql), decision.reason != NO_AGGREGATE.reason)
+            elif database.slow_shapes:
+                database.slow_shapes.pop(shape_of(sql), None)
         self._finish(decision, (perf_counter() - started) * 1e3)
         return result
 
@@ -259,6 +262,7 @@ class Dispatcher:
                 attempt.key = statement_key(attempt.sql, attempt.parameters)
             attempt.run()
         except duckdb.InterruptException:
+            session.link.is_idle()  # Any statement clears DuckDB's own flag, which would otherwise fail the next bind.
             raise
         except NotAccelerated as refusal:
             attempt.result = None
@@ -297,7 +301,7 @@ class Dispatcher:
     def _listed_pivot(self, sql: str) -> str:
         """In a transaction, a failure to list the values would abort it before DuckDB could raise its own error."""
         session = self.session
-        session.database.instance.refresh()
+        session.database.instance.refresh(session.route != "auto")
         session.find_transaction()
         return sql if session.transaction else with_pivot_values(sql, session.link.rows)
 

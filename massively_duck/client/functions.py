@@ -9,7 +9,7 @@ from __future__ import annotations
 import secrets
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,10 +20,12 @@ import pyarrow as pa
 from massively_duck.client import inspection
 from massively_duck.client.database import Database
 from massively_duck.client.dispatch import Dispatcher
+from massively_duck.client.results import one_list
 from massively_duck.client.screen import effect_of
 from massively_duck.client.session import Session
 from massively_duck.client.settings import SETTINGS_LIST, as_values
 from massively_duck.client.stand_ins import references
+from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.render_expression import quote_name
 from massively_duck.routing.decision import RECORD
 from massively_duck.store.freshness.link import ArrowRows, Link
@@ -41,12 +43,12 @@ def _macros() -> list[str]:
 def install_functions(session: Session, keep_alive: object = None) -> None:
     """`keep_alive` lives for as long as the plain connection that was given to `load` stays open."""
     database = session.database
-    with database.lock:
-        if database.functions is None:
-            prefix = f"massively_duck_{secrets.token_hex(4)}"
-            database.function_host = database.keeper.cursor()
-            _create_udfs(database.function_host, prefix, weakref.ref(database))
-            database.functions = prefix
+    try:
+        session.link.bind(f"SELECT {database.functions}_pin(NULL, NULL)")
+    except duckdb.CatalogException:
+        raise duckdb.TransactionException(
+            "The SQL functions cannot be installed in a transaction that began before load(); commit it first."
+        ) from None
     if keep_alive is not None and session.lent:
         anchor = f"massively_duck_{secrets.token_hex(4)}_anchor"
         session.link.raw.create_function(anchor, lambda: keep_alive is not None, [], "BOOLEAN", side_effects=True)
@@ -67,7 +69,11 @@ def _row_type(link: Link, schema: pa.Schema) -> str:
     return str(link.bind(f"SELECT md_row FROM {quote_name(handle.name)} AS md_row")[1][0])
 
 
-def _create_udfs(host: Link, prefix: str, database: weakref.ref[Database]) -> None:
+def create_udfs(owner: Database) -> None:
+    """When the database is opened, since a transaction does not see a UDF that is made after its snapshot."""
+    host = owner.function_host = owner.keeper.cursor()
+    prefix = owner.functions = f"massively_duck_{secrets.token_hex(4)}"
+    database = weakref.ref(owner)
     for name, (function, returns) in _UDFS.items():
         udf = _vectorised(function, database, pa.list_(pa.large_string()) if "[]" in returns else pa.string())
         parameters = [host.raw.sqltype(_CALLER), host.raw.sqltype("VARCHAR")]
@@ -88,15 +94,16 @@ def _vectorised(
             answers = {text: function(cursor, caller["temporary"] or [], text) for text in dict.fromkeys(texts)}
         if not pa.types.is_list(kind):
             return pa.array([answers[text] for text in texts], kind)
-        return pa.concat_arrays([pa.ListArray.from_arrays([0, len(answers[text])], answers[text]) for text in texts])
+        return pa.concat_arrays([one_list(answers[text]) for text in texts])
 
     return udf
 
 
 @contextmanager
 def _second_connection(session: Session, caller: dict[str, Any]) -> Iterator[Session]:
-    with session.calling_function(caller["query"], caller["query_id"]):
-        session.database.instance.refresh()
+    with session.function_lock, session.calling_function(caller["query"], caller["query_id"]):
+        with suppress(NotAccelerated):
+            session.database.instance.refresh(False)  # For the settings that a new cursor has.
         with closing(inspection.second_connection(session, as_values(caller["settings"]))) as cursor:
             cursor.interrupted = session.interrupted
             yield cursor

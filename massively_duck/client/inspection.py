@@ -128,7 +128,7 @@ def resident(session: Session) -> pa.Table:
 
 def _scans(session: Session, table: object) -> tuple[dict[Origin, frozenset[str]], object]:
     """The columns that reading all of `table` would scan, and what must be kept alive meanwhile."""
-    session.database.instance.refresh()
+    session.database.instance.refresh(True)
     session.find_transaction()
     if is_frame(table):
         handle = session.link.hold(table)

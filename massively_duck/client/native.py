@@ -220,3 +220,7 @@ def listing(dispatcher: Dispatcher, table: object) -> Any:
     """A relation over an Arrow table of ours. Queries on it are no decisions, and so leave what it lists as it is."""
     raw = dispatcher.session.link.raw
     return adopt(CONSTRUCTORS["from_arrow"](raw, table), dispatcher.unrecorded())
+
+
+def is_result(relation: Any) -> bool:
+    return relation is not None and isinstance(relation._step, _relation.Held)

@@ -13,7 +13,7 @@ import duckdb
 
 from massively_duck.client.connection import Connection
 from massively_duck.client.database import Database
-from massively_duck.client.functions import install_functions
+from massively_duck.client.functions import create_udfs, install_functions
 from massively_duck.client.options import Options
 from massively_duck.client.session import Session
 from massively_duck.store.freshness.link import Link
@@ -63,6 +63,12 @@ def connect(
         raise
 
 
+def _open(keeper: duckdb.DuckDBPyConnection, options: Options, **nature: bool) -> Database:
+    database = Database(keeper, options, **nature)
+    create_udfs(database)
+    return database
+
+
 def _plain_default(database: object) -> duckdb.DuckDBPyConnection | None:
     return duckdb.default_connection() if str(database).lower() == ":default:" else None
 
@@ -70,17 +76,17 @@ def _plain_default(database: object) -> duckdb.DuckDBPyConnection | None:
 def _database_of(raw: duckdb.DuckDBPyConnection, name: str, options: Options, reopen: Any) -> Database:
     """Connections to the same file or named database, with the same device and limits, share all that is resident."""
     if name in _PRIVATE:
-        return Database(raw.cursor(), options, private=True, lent=False)
+        return _open(raw.cursor(), options, private=True, lent=False)
     identity = name
     if not name.startswith(":memory:"):
         with closing(raw.cursor()) as cursor:
             identity = cursor.execute(_MAIN_FILE).fetchall()[0][0]
         if identity is None or not os.path.isfile(identity):
-            return Database(raw.cursor(), options, private=False, lent=False)
+            return _open(raw.cursor(), options, private=False, lent=False)
     key = os.getpid(), identity, *options.of_router
     shared = _shared.get(key)
     if shared is None or shared.closed:
-        shared = _shared[key] = Database(reopen(), options, private=False, lent=False)
+        shared = _shared[key] = _open(reopen(), options, private=False, lent=False)
     return shared
 
 
@@ -115,7 +121,7 @@ def _wrap(raw: duckdb.DuckDBPyConnection, options: Options, background: bool) ->
     with _lock:
         connection = _loaded.get(id(raw))
         if connection is None or connection._session.closed:
-            database = Database(raw.cursor(), options, private=False, lent=True, background=background)
+            database = _open(raw.cursor(), options, private=False, lent=True, background=background)
             link = Link(raw, database.census)
             database.lender.link = weakref.ref(link)
             connection = _loaded[id(raw)] = Connection(

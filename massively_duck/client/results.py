@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import struct
 import threading
 from collections.abc import Sequence
 
@@ -18,6 +19,12 @@ SLOTS = 1 << 24
 _WIRE_TYPES = {"HUGEINT": "DECIMAL(38,0)", "ENUM": "VARCHAR"}
 
 
+def one_list(values: pa.Array) -> pa.ListArray:
+    """Built from a buffer, since `pa.array` would import pandas."""
+    offsets = pa.Array.from_buffers(pa.int32(), 2, [None, pa.py_buffer(struct.pack("ii", 0, len(values)))])
+    return pa.ListArray.from_arrays(offsets, values)
+
+
 class Slot:
     """Where one fragment's rows wait for the UDF, which DuckDB may call as late as the fetch."""
 
@@ -29,8 +36,8 @@ class Slot:
         self.query_id = 0
 
     def fill(self, table: pa.Table) -> None:
-        (batch,) = table.combine_chunks().to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
-        self.rows = pa.ListArray.from_arrays(pa.array([0, batch.num_rows], pa.int32()), batch.to_struct_array())
+        columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        self.rows = one_list(pa.StructArray.from_arrays(columns, table.column_names))
         self.query_id = 0
 
 

@@ -93,7 +93,7 @@ _AGGREGATES = frozenset(
     stddev_pop stddev_samp variance var_pop var_samp covar_pop covar_samp corr arg_min arg_max argmin argmax min_by
     max_by bool_and bool_or bit_and bit_or bit_xor any_value first last list array_agg string_agg product fsum favg
     approx_count_distinct approx_quantile histogram regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope
-    regr_sxx regr_sxy regr_syy""".split()  # noqa: SIM905
+    regr_sxx regr_sxy regr_syy row_number rank dense_rank""".split()  # noqa: SIM905
 )
 _FUNCTIONS = re.compile(r"\bmd_(?:query|sum|avg|min|max|count|group_by|pin|unpin|explain|decisions|resident)\"?\s*\(")
 _LITERAL = re.compile(r"'[^']*+'|\b\d[\d.]*+")

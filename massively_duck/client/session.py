@@ -62,6 +62,7 @@ class Session:
         self.origin_keys: set[Hashable] = set()
         self.has_functions = False
         self.macros: tuple[Hashable, list[tuple[str, str]]] | None = None
+        self.function_lock = threading.Lock()  # DuckDB may make the calls of one statement on several threads.
         self._sent_call = ""
         self._calls: list[bool] | None = None  # While a statement sent through us may call a SQL function.
         self._counted_query_id = 0
@@ -190,10 +191,12 @@ class Session:
 
     def perform(self, effect: Effect, call: Callable[..., T], *arguments: Any) -> T:
         """Runs the user's statement as it is, and accounts for what it may have done."""
-        census = self.link.census
         if effect.writes or effect.kind not in ("query", "other") or self._unfinished:
             return self._perform_write(effect, call, arguments)
-        statements = 0
+        return self._counted(effect, call, arguments)
+
+    def _counted(self, effect: Effect, call: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        census, statements = self.link.census, 0
         census.start()
         try:
             result = call(*arguments)
@@ -234,7 +237,7 @@ class Session:
             lender.is_calling = False
 
     def _perform_write(self, effect: Effect, call: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        database, census, ledger = self.database, self.link.census, self.database.ledger
+        database, ledger = self.database, self.database.ledger
         writes = self._visible_writes(effect)
         began, alarms = ledger.clock, database.watch.alarms
         ledger.has_triggers |= effect.makes_trigger
@@ -243,19 +246,17 @@ class Session:
         if SCHEMA in effect.writes or ANYTHING in effect.writes:
             self.take_own_bindings()
 
-        statements, succeeded = 0, False
+        succeeded = False
         ledger.begin(writes)
-        census.start()
         try:
             if effect.kind in ("checkpoint", "script") or ANYTHING in writes:
                 database.router.residency.stop_loads(background_only=effect.kind != "checkpoint")
             elif writes:
                 database.router.residency.stop_loads(background_only=True)
-            result = call(*arguments)
-            statements, succeeded = effect.statements, True
+            result = self._counted(effect, call, arguments)
+            succeeded = True
             return result
         finally:
-            census.finish(statements)
             # The end of a transaction may publish a macro, or bring one back.
             if effect.changes_macros or (database.macros_changed and effect.kind in _CONTROL and SCHEMA in writes):
                 database.macros_changed += 1

@@ -34,7 +34,7 @@ _OF_EXPRESSIONS = (
     "scalar_subquery_error_on_multiple_rows",
 )
 OF_ANSWERS = tuple(dict.fromkeys((*_OF_EXPRESSIONS, *OF_READERS, "search_path")))
-_NAMES = (*OF_ANSWERS, "preserve_insertion_order", "enable_external_access", "threads")
+_NAMES = (*OF_ANSWERS, "preserve_insertion_order", "enable_external_access", "python_scan_all_frames", "threads")
 
 SETTINGS_LIST = "[" + ", ".join(f"system.main.current_setting('{name}')::VARCHAR" for name in _NAMES) + "]"
 

@@ -165,7 +165,7 @@ class StandIns:
         if (query := native.relation_sql(value, session.link.raw)) is not None:
             self.reads_variables = True
             return name, f"(\n{self.replace(query, ctes, depth + 1)}\n)"
-        return name, None
+        return name, None if value is None else self._frame(None, name, "")
 
     def _view(self, view: Entry, ctes: frozenset[str], depth: int) -> str | None:
         query, columns = view.definition()
@@ -205,7 +205,10 @@ class StandIns:
 
     def _frame(self, frame: Any, label: str, from_item: str) -> str:
         if frame is None:
-            raise NotAccelerated("source", f"{label} is a stream, a lazy frame, or was not registered through us.")
+            raise NotAccelerated(
+                "source",
+                f"{label} is not an in-memory frame that this connection was given; a stream or a lazy frame is left to DuckDB.",
+            )
         self.reads_variables = True
         origin, types = origins.frame(self._session, frame, label, from_item)
         return self._stand_in(origin, types)

@@ -25,16 +25,38 @@ class Census:
         self.connections: set[object] = set()
         self.finished = 0
         self.running = 0
-        self._lock = threading.Lock()
+        self.after_fork()
 
     def start(self) -> None:
         with self._lock:
+            while self._hushed_by not in (None, threading.get_ident()):
+                self._changed.wait()
             self.running += 1
 
     def finish(self, statements: int) -> None:
         with self._lock:
             self.finished += statements
             self.running -= 1
+            if self._hushed_by is not None:
+                self._changed.notify_all()
+
+    def at_most(self) -> int:
+        """How many of our statements DuckDB may have counted by now."""
+        with self._lock:
+            return self.finished + self.running
+
+    @contextmanager
+    def hush(self, seconds: float) -> Iterator[None]:
+        """Holds back other threads' statements, and waits a moment for those running. One thread at a time."""
+        try:
+            with self._lock:
+                self._hushed_by = threading.get_ident()
+                self._changed.wait_for(lambda: not self.running, seconds)
+            yield
+        finally:
+            with self._lock:
+                self._hushed_by = None
+                self._changed.notify_all()
 
     @contextmanager
     def paused(self, statements: int) -> Iterator[None]:
@@ -49,6 +71,8 @@ class Census:
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        self._hushed_by: int | None = None
 
     def add(self, statements: int) -> None:
         with self._lock:

@@ -18,11 +18,17 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from massively_duck.plan.decline import NotAccelerated
 from massively_duck.store.freshness.ledger import Ledger
 from massively_duck.store.freshness.link import Link
 
 # File times advance in kernel ticks of up to 10 ms, and a commit becomes visible a little after its log is written.
 SETTLED_NS = 50_000_000
+
+# How long a look at the counter holds back our other statements: enough for those that only hand back a result.
+HUSH_S = 0.002
+# How long a query that asked for its route waits for a quiet moment, before it falls back on checksums and reloads.
+PATIENCE_S = 1.0
 
 TEMPORARY = "temp"
 
@@ -107,28 +113,59 @@ class Watch:
 
     def is_quiet(self, query_id: int, finished: int) -> bool:
         """Whether only our statements ran before the one numbered `query_id`, which began after `finished` of ours."""
-        return query_id - finished == self._foreign
+        if query_id - finished == self._foreign:
+            return True
+        return self._may_be_quiet(query_id) and self._files_are_unchanged()
 
     def probe(self) -> bool:
         if self.private:
             return True
         with self._lock:
-            finished = self._link.census.finished
-            return self.is_quiet(self._link.rows(_COUNTER)[0][0], finished)
+            return self.is_quiet(*self._count())
 
-    def refresh(self, lender_is_idle: Callable[[], bool]) -> None:
-        """Brings `catalogs` up to date with everything committed before this call."""
+    def refresh(self, lender_is_idle: Callable[[], bool], patient: bool) -> None:
+        """Brings `catalogs` up to date with everything committed before this call.
+
+        While another of our statements runs, it cannot be told from a foreign one. Doubting every table for that would
+        throw them all away, so this raises `NotAccelerated` instead, or if `patient` first waits for it to end.
+        """
         if self.private and self._surveyed_schema == self._ledger.schema:
             return
+        deadline = time.monotonic() + PATIENCE_S
+        while not self._try_refresh(lender_is_idle, must=time.monotonic() > deadline):
+            if not patient:
+                raise NotAccelerated("busy", "Another cursor's statement is running, and may hide a foreign write.")
+            time.sleep(HUSH_S)
+
+    def _count(self) -> tuple[int, int]:
+        finished = self._link.census.finished
+        return self._link.rows(_COUNTER)[0][0], finished
+
+    def _may_be_quiet(self, query_id: int) -> bool:
+        """Whether our statements that ran at the same time could make up the difference."""
+        return self._foreign is not None and query_id - self._link.census.at_most() < self._foreign
+
+    def _try_refresh(self, lender_is_idle: Callable[[], bool], must: bool) -> bool:
         with self._lock:
-            stamps = [(catalog, catalog.stamp()) for catalog in self.catalogs.values()]
-            quiet = self.private or (self._foreign is not None and self.probe())
-            trusted = quiet and self.alone
-            if trusted:
-                for catalog, stamp in stamps:
-                    catalog.files = stamp
-            if self._surveyed_schema != self._ledger.schema or not (trusted or (quiet and self._files_are_unchanged())):
-                self._survey(quiet, lender_is_idle)
+            is_surveyed = self._surveyed_schema == self._ledger.schema
+            if self.private:
+                if not is_surveyed:
+                    self._survey(True, lender_is_idle)
+                return True
+            if is_surveyed and self._files_are_unchanged() and self.probe():
+                return True
+            with self._link.census.hush(HUSH_S):
+                stamps = [(catalog, catalog.stamp()) for catalog in self.catalogs.values()]
+                query_id, finished = self._count()
+                quiet = query_id - finished == self._foreign
+                if not quiet and not must and self.alone and self._may_be_quiet(query_id):
+                    return False
+                if quiet and self.alone:
+                    for catalog, stamp in stamps:
+                        catalog.files = stamp
+                if not (is_surveyed and quiet and self.alone):
+                    self._survey(quiet, lender_is_idle)
+            return True
 
     def _files_are_unchanged(self) -> bool:
         return not self.lent and all(catalog.is_unchanged for catalog in self.catalogs.values() if catalog.oid)
@@ -139,7 +176,6 @@ class Watch:
         rows = self._link.rows(_SURVEY)
         exact = census.running == 0 and census.finished == finished + 1
         query_id, connection_count, has_triggers = rows[0][:3]
-        quiet = self.private or (quiet and self.is_quiet(query_id, finished))
         trusted = quiet and self.alone
         alone = trusted or (
             exact and connection_count == len(connections & census.connections) and (not self.lent or lender_is_idle())

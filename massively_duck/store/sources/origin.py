@@ -25,7 +25,7 @@ class Instance:
     ledger: Ledger
     watch: Watch
     open_cursor: Callable[[], Link]
-    refresh: Callable[[], None]
+    refresh: Callable[[bool], None]  # `Watch.refresh`, given whether to be patient.
     # False where the owner of a plain connection may checkpoint or close it at any moment, which an open read fails.
     background: bool
 

@@ -31,6 +31,8 @@ class Snapshot:
     def __init__(self, needs: Mapping[Origin, Collection[str]], link: Link, transaction: Transaction | None) -> None:
         self.caller = Caller(link)
         self.versions: dict[Origin, Version] = {}
+        self._began = 0
+        self._watched: list[Table] = []
         self._needs = needs
         self._link: Link | None = link
         self._transaction = transaction
@@ -46,8 +48,10 @@ class Snapshot:
         if origin not in self.versions:
             if self._link is None:
                 raise NotAccelerated("source_changed", f"The query on {origin.label} has ended.")
+            self._began = origin.instance.ledger.clock
             needs = {**self._needs, origin: columns}
             tables = [(table, wanted) for table, wanted in needs.items() if isinstance(table, Table)]
+            self._watched = [table for table, _ in tables if table.is_watched]
             if tables and self._transaction is not None:
                 self._prove_in_transaction(tables, self._link, self._transaction)
             elif tables:
@@ -62,6 +66,14 @@ class Snapshot:
             origin.last_version() == version and not (isinstance(origin, Table) and origin.is_being_written)
             for origin, version in self.versions.items()
         )
+
+    def saw_no_foreign_write(self) -> bool:
+        """For after a load, which may have read newer rows than were proved. Unwatched tables check their own loads."""
+        watched = self._watched
+        if not watched:
+            return True
+        watched[0].instance.refresh(True)
+        return all(table.catalog.doubted <= self._began or table.catalog.read_only for table in watched)
 
     def _establish(self, tables: Needs, link: Link, record: bool = False) -> None:
         for (table, _), version in zip(tables, establish(tables, link, record=record), strict=True):
@@ -86,7 +98,7 @@ class Snapshot:
         if table.path[0] not in transaction.snapshots:
             link.kind_of(table.path)
             transaction.snapshots.add(table.path[0])
-            table.instance.refresh()
+            table.instance.refresh(True)
 
         def is_untouched() -> bool:
             return table.is_watched and max(table.stamp()) <= transaction.began

@@ -124,13 +124,12 @@ class Table(Origin):
             query = self._export_query(link, from_item, columns, skip)
             with closing(Export(link, query, streamed=not self.is_temporary)) as export:
                 yield export
-        if watched:
-            self.instance.refresh()
+        # A foreign write meanwhile is noticed by each query's own look at the database, which comes after this.
         with self.instance.ledger.lock:
             if self.last_version() != version or self.is_being_written:
                 raise self._changed()
             if watched and self.lineage.stamp == stamp:
-                self.lineage.checksums.update(found or {})
+                self.lineage.checksums = {**(found or {}), **self.lineage.checksums}
             elif found is None or not self.lineage.agrees_with(found):
                 raise self._changed()
 
@@ -210,7 +209,7 @@ def establish(needs: Needs, link: Link, *, recheck: bool = True, record: bool = 
 
     found = checksums_of([needs[position] for position, _ in unproven], link)
     if any(needs[position][0].is_watched for position, _ in unproven):
-        needs[0][0].instance.refresh()  # A checksum taken after an unnoticed write must not vouch for older copies.
+        needs[0][0].instance.refresh(True)  # A checksum taken after an unnoticed write must not vouch for older copies.
     with lock:
         for (position, stamp), checksums in zip(unproven, found, strict=True):
             table = needs[position][0]
