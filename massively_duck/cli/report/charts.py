@@ -137,7 +137,7 @@ def predicted_against_actual(points: Mapping[str, Sequence[tuple[float, float]]]
         axes.scatter(predicted, actual, s=16, alpha=0.65, linewidths=0, color=ROUTE_COLOURS[route], label=route)
     _finish_panel(axes, "", "Predicted (ms)")
     axes.set(xlim=ends, ylim=ends, ylabel="Actual (ms)")
-    axes.legend(loc="upper left")
+    axes.legend(loc="lower right")
     return figure
 
 
