@@ -20,7 +20,7 @@ from massively_duck.routing import rates as fixed
 from massively_duck.routing.corrections import Shape
 from massively_duck.routing.decision import DUCKDB, KERNEL, ZONEMAP
 from massively_duck.routing.rates import Rates
-from massively_duck.routing.work import Holdings, Work, count_reading, count_work
+from massively_duck.routing.work import Figures, Holdings, Work, count_reading, count_work
 from massively_duck.store.column import ZONE_ROWS, ResidentTable
 from massively_duck.store.residency import Residency
 from massively_duck.store.source import Source, Version
@@ -135,7 +135,7 @@ def make_quote(
     straddling = [_straddling_rows(part, holdings, device) for part in prepared.parts]
     for part, rows in zip(prepared.parts, straddling, strict=True):
         has_joins = any(isinstance(node, Join) for node in nodes(part.root))
-        work = count_work(specialise(part.root, holdings) if has_joins else part.root, holdings, streamed)
+        work = count_work(specialise(part.root, holdings.figures) if has_joins else part.root, holdings, streamed)
         duckdb_ms += rates.duckdb_ms(work.units, work.largest_scan, threads)
         duckdb_ms += (work.pipelines - 1) * fixed.DUCKDB_PIPELINE_MS * slowdown
         return_ms = fixed.RETURN_MS * slowdown + work.result_cells * fixed.RESULT_CELL_NS / 1e6
@@ -177,7 +177,7 @@ def _take_stock(
         pinned = pins is not None and columns <= pins
         quote.pinned &= pinned
         if held is not None:
-            lined_up = {column: kept for column, kept in held.columns.items() if kept.rows == held.rows}
+            lined_up = {key: kept for key, kept in held.columns.items() if key in columns and kept.rows == held.rows}
             tables[name] = ResidentTable(name, held.rows, lined_up)
         row_counts[name] = held.rows if held is not None and complete else source.estimated_rows()
         if complete:
@@ -190,10 +190,9 @@ def _take_stock(
         quote.shortfalls.append(Shortfall(name, version, column_ms, pinned, appended, source.background))
         if missing.streamed:
             streamed.add(name)
-    measured = all(
-        name in tables and columns <= tables[name].columns.keys() for name, columns in prepared.columns.items()
-    )
-    return Holdings(sources, tables, row_counts, measured), frozenset(streamed)
+    statistics = {(name, key): column.statistics for name in tables for key, column in tables[name].columns.items()}
+    measured = all((name, key) in statistics for name, columns in prepared.columns.items() for key in columns)
+    return Holdings(sources, tables, Figures(row_counts, statistics), measured), frozenset(streamed)
 
 
 def _load_ms(source: Source, column: str, rows: int, quote: Quote) -> float:
@@ -237,7 +236,7 @@ def _straddling_rows(part: Part, holdings: Holdings, device: Device) -> int | No
     if not any(isinstance(node, Filter) for node in nodes(part.root)):
         return 0
     # Only loading tells whether a column is clustered. With no kernels to justify that, hope for a range's two ends.
-    rows = sum(holdings.rows(name) for name in part.columns)
+    rows = sum(holdings.figures.rows(name) for name in part.columns)
     return rows if device.runs_kernels else min(rows, 2 * ZONE_ROWS)
 
 

@@ -48,21 +48,28 @@ FROM_STATISTICS = frozenset({"count", "count_star", "min", "max"})
 UPDATES_PER_MOMENT = 4
 
 
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """`Statistics` as copies: the planner may keep them until garbage is collected, and must keep no column."""
+
+    row_counts: Mapping[TableName, int]
+    columns: Mapping[tuple[TableName, str], ColumnStatistics]
+
+    def rows(self, table: TableName) -> int:
+        return self.row_counts[table]
+
+    def column(self, table: TableName, name: str) -> ColumnStatistics:
+        return self.columns.get((table, name)) or ColumnStatistics()
+
+
 @dataclass(slots=True)
 class Holdings:
     """What is known of a query's tables: resident statistics where there are some, and otherwise row counts."""
 
     sources: Mapping[TableName, Source]
     tables: Mapping[TableName, ResidentTable]
-    row_counts: Mapping[TableName, int]
+    figures: Figures
     complete: bool  # Every column has statistics.
-
-    def rows(self, table: TableName) -> int:
-        return self.row_counts[table]
-
-    def column(self, table: TableName, name: str) -> ColumnStatistics:
-        column = self.resident(table, name)
-        return ColumnStatistics() if column is None else column.statistics
 
     def resident(self, table: TableName, name: str) -> Column | None:
         held = self.tables.get(table)
@@ -128,7 +135,7 @@ class _Counter:
     def __init__(self, holdings: Holdings, streamed: frozenset[TableName]) -> None:
         self.work = Work()
         self.units = self.work.units
-        self.rows = Estimator(holdings).rows
+        self.rows = Estimator(holdings.figures).rows
         # Only loading tells how many groups there are. Hoping for few risks a load that the rent has already paid for.
         self.most_groups = math.inf if holdings.complete else CACHED_KEYS
         self._holdings = holdings
@@ -188,7 +195,7 @@ class _Counter:
 
     def _scan(self, scan: Scan, share: float, duckdb_share: float = 1.0) -> float:
         source = self._holdings.sources[scan.table]
-        all_rows = self._holdings.rows(scan.table)
+        all_rows = self._holdings.figures.rows(scan.table)
         rows = all_rows * share
         names = [name for _, name in scan.columns]
         count_reading(self.units, source, names, (all_rows if source.kind in ("csv", "frame") else rows) * duckdb_share)
