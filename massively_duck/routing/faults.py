@@ -54,6 +54,8 @@ def _translate(error: BaseException) -> NotAccelerated:
             return NotAccelerated("source_changed", "A table changed while it was being loaded.")
         case duckdb.InterruptException():
             return NotAccelerated("interrupted", "Work in the background was stopped.")
+        case RuntimeError() if "shutdown" in str(error):
+            return NotAccelerated("interrupted", "The interpreter is exiting, and starts no more threads.")
         case MemoryError():
             return NotAccelerated("out_of_memory", "The host ran out of memory; lower memory_limit or unpin tables.")
         case RecursionError():

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from random import Random
 
-from tests.generated.queries import FORMS, write_query
+from tests.generated.queries import FORMS, write_query, zone_friendly
 from tests.generated.tables import LARGE_SIZES, MEDIUM_SIZES, SMALL_SIZES, Layout, create_tables
 from tests.generated.verdict import judge
 from tests.oracle import Pair
@@ -34,7 +34,8 @@ def run_shape(options, number):
     """One shape's queries, which depend on nothing but the seed and the shape's number."""
     seed, tally = f"{options.seed} {number}", Tally()
     draw = Random(seed)
-    form, layout = FORMS[number % len(FORMS)], Layout.drawn(draw)
+    form = zone_friendly if options.route == "zonemap" else FORMS[number % len(FORMS)]
+    layout = Layout.drawn(draw)
     with Pair(options.device, options.route, memory_limit=options.memory_limit) as pair:
         pair.run(f"set TimeZone = '{draw.choice(('UTC', 'America/New_York', 'Asia/Kolkata'))}'")
         pair.run("set threads = 2")

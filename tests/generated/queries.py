@@ -160,7 +160,9 @@ def top_per_group(query):
     function, tie_break = query.shape.choice((("row_number", ", id"), ("rank", "")))
     window = f"{function}() over (partition by {query.pick('{n0}', '{word}', '{run}')} order by {order}{tie_break})"
     count = query.literals.randint(1, 3)
-    return f"select id, n1, {window} as place from t{query.where()} qualify place <= {count} order by id"
+    ranked = f"select id, n1, {window} as place from t{query.where()}"
+    forms = (f"from ({ranked}) where place <= {count}",) * 2 + (f"{ranked} qualify place <= {count}",)
+    return query.shape.choice(forms) + " order by id"
 
 
 def nested(query):

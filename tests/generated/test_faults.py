@@ -197,10 +197,11 @@ def test_a_load_stops_promptly_and_the_connection_goes_on(device, slow_database,
 
 
 def test_an_interrupt_between_kernels_stops_the_query(pair, monkeypatch):
-    launch = stream_class(pair).launch
+    launch, first = stream_class(pair).launch, threading.Lock()
 
     def interrupting(*arguments):
-        pair.ours.interrupt()
+        if first.acquire(blocking=False):
+            pair.ours.interrupt()
         launch(*arguments)
 
     nested = "select max(s) from (select v, sum(k) s from t group by v)"
