@@ -82,7 +82,7 @@ def build_index(
     index = JoinIndex(JoinKeys.over(values, [key.nulls_equal for key in join.keys], has_text), build.extent.rows)
     count, rows = index.keys.count, build.extent.rows
     needs_rows = join.kind in ("inner", "left", "single") or bool(join.residual) or index.keys.ranges is None
-    numbers_rows = all(isinstance(value, Integer) and value.code == row.index for value in values)
+    numbers_rows = all(isinstance(value, Integer) and value.code == row.index and value.step == 1 for value in values)
     index.identity = numbers_rows and count == rows and not build.expands and build.extent.counted is None
     if index.identity and not build.steps:
         return index

@@ -18,6 +18,9 @@ class Ref:
     def __hash__(self) -> int:
         return self.id
 
+    def __hash__(self) -> int:
+        return self.id
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Const:
@@ -98,7 +101,13 @@ def walk(expr: Expr) -> Iterator[Expr]:
 
 
 def refs(*exprs: Expr) -> frozenset[Ref]:
-    return frozenset(part for expr in exprs for part in walk(expr) if isinstance(part, Ref))
+    found, parts = [], list(exprs)
+    for part in parts:
+        if isinstance(part, Ref):
+            found.append(part)
+        elif isinstance(part, Call):
+            parts += part.args
+    return frozenset(found)
 
 
 def substitute(expr: Expr, columns: Mapping[Ref, Expr]) -> Expr:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 from massively_duck.plan.bound.document import no_aggregate, parse
@@ -14,6 +14,7 @@ from massively_duck.plan.describe import describe
 from massively_duck.plan.expressions import Ref
 from massively_duck.plan.functions import FunctionCatalog
 from massively_duck.plan.operators import Node, Scan, TableName
+from massively_duck.plan.ordering import Ordering, split_ordering
 from massively_duck.plan.passes import normalise
 from massively_duck.plan.render import Renderer
 from massively_duck.plan.session import Session
@@ -52,6 +53,11 @@ class QueryPlan:
         `tables` gives FROM items for the leftover tables that are not to be read by their own names.
         """
         return Renderer(results, tables).statement(self.remainder, self.output, self.names, self.collations)
+
+    def after_ordering(self) -> tuple[Ordering, QueryPlan] | None:
+        """The ORDER BY and LIMIT that can be applied to the fragment's rows, and the plan that is then left."""
+        split = None if any(self.collations) else split_ordering(self.remainder, self.output)
+        return split and (split[0], replace(self, remainder=split[1], output=split[2]))
 
     def describe(self) -> str:
         """What runs where: DuckDB runs all that is not under an accelerated part."""

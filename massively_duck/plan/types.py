@@ -89,6 +89,9 @@ class SqlType:
     scale: int = 0
     labels: tuple[str, ...] = ()
 
+    def __hash__(self) -> int:
+        return hash(self.name) + self.scale
+
     @property
     def is_integer(self) -> bool:
         return self.name in _INTEGER_LIMITS

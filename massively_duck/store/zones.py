@@ -95,8 +95,8 @@ def greatest(values: NDArray[Any]) -> Number:
 def bound_dtype(sql_type: SqlType) -> np.dtype[Any]:
     if sql_type.is_float:
         return np.dtype("f8")
-    high = 0 if sql_type.name == "VARCHAR" else sql_type.limits[1]
-    return np.dtype("i8" if high < 1 << 63 else "u8" if high < 1 << 64 else object)
+    low, high = (0, 0) if sql_type.name == "VARCHAR" else sql_type.limits
+    return np.dtype("i8" if high < 1 << 63 else "u8" if low >= 0 and high < 1 << 64 else object)
 
 
 def summarise(
