@@ -1,17 +1,23 @@
 """A drop-in accelerator for DuckDB's aggregate queries: `import massively_duck as duckdb`."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb as _duckdb
-from duckdb import *  # noqa: F403
 
 from massively_duck.client import module as _module
 from massively_duck.client import native as _native
 from massively_duck.client.connection import Connection
-from massively_duck.client.opening import connect, default_connection, load, set_default_connection  # type: ignore[assignment]
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.routing.decision import Decision
+
+# Type checkers go by a name's first binding, and Python by its last.
+if TYPE_CHECKING:
+    from massively_duck.client.opening import connect, default_connection, load, set_default_connection
+
+from duckdb import *  # type: ignore[assignment]  # noqa: F403
+
+from massively_duck.client.opening import connect, default_connection, load, set_default_connection
 
 __all__ = [
     *_duckdb.__all__,

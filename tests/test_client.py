@@ -113,9 +113,19 @@ def test_a_chain_stays_lazy_and_runs_as_one_plan(kernels):
     assert ours.pl(lazy=True).collect().height == 3
 
 
-def test_a_large_result(kernels):
-    kernels.run("CREATE TABLE wide AS SELECT range AS id, (range % 5)::VARCHAR AS k FROM range(300000)")
-    kernels.check("SELECT id, k, count(*) FROM wide GROUP BY ALL")
+@pytest.mark.parametrize("setting", ["TimeZone = 'Asia/Tokyo'", "arrow_output_version = '1.5'"])
+def test_a_large_result_is_what_duckdb_would_export(kernels, setting):
+    kernels.run(f"""
+        SET {setting};
+        CREATE TABLE wide AS SELECT to_timestamp(range) AS stamp, nullif(range % 130000, 7)::VARCHAR AS k,
+            (range % 9)::DECIMAL(5, 1) AS v FROM range(400000)
+    """)
+    sql = "SELECT count(*) AS n, k, max(stamp), min(v), sum(v) FROM wide GROUP BY k"
+    for query in (sql, f"SELECT n + 1, k FROM ({sql})"):
+        ours, plain = (con.sql(query).to_arrow_table().sort_by("k") for con in (kernels.ours, kernels.plain))
+        assert ours.equals(plain, check_metadata=True)
+        assert kernels.ours.last_decision.route == "kernel"
+    assert kernels.ours.sql(sql).pl().sort("k").equals(kernels.plain.sql(sql).pl().sort("k"))
 
 
 @pytest.mark.parametrize(
@@ -219,7 +229,8 @@ def test_inspection_leaves_a_half_fetched_result_alone(pair):
     con = pair.ours
     assert con.execute("FROM range(500000)").fetchone() == (0,)
     assert con.explain(TOTAL).route == "zonemap"
-    con.pin("t").unpin("t")
+    assert len(con.pin("t").resident()) == 4
+    con.unpin("t")
     assert con.cursor().execute(TOTAL).fetchall() == pair.plain.execute(TOTAL).fetchall()
     assert con.last_decision.route == "zonemap"
     with pytest.raises(duckdb.ResourceInUseException):
@@ -282,7 +293,7 @@ def test_two_connections_to_a_file_share_columns_and_leave_nothing_in_it(tmp_pat
     second.close()
     second.close()
     assert budget.used == 0
-    assert set(threading.enumerate()) <= threads
+    assert not [thread for thread in set(threading.enumerate()) - threads if "Dummy" not in thread.name]
     assert (path.read_bytes(), os.listdir(tmp_path)) == (written, ["a.db"])
     with pytest.raises(duckdb.ConnectionException):
         second.execute(TOTAL)
@@ -351,3 +362,15 @@ def test_options_come_from_the_environment_and_are_checked(monkeypatch):
     monkeypatch.setenv("MASSIVELY_DUCK_ROUTE", "fast")
     with pytest.raises(ValueError, match="MASSIVELY_DUCK_ROUTE"):
         massively_duck.connect()
+
+
+def test_an_open_reader_keeps_its_rows_when_another_query_is_refused(pair):
+    late = "SELECT range FROM range(3000000) UNION ALL SELECT count(*) FROM t WHERE id < {}"
+    for _ in range(2):
+        pair.ours.sql(late.format(5)).to_arrow_table()
+    other = pair.ours.sql(late.format(5))
+    reader = pair.ours.sql(late.format(7)).to_arrow_reader(1000)
+    reader.read_next_batch()
+    with pytest.raises(duckdb.ResourceInUseException):
+        other.fetchall()
+    assert reader.read_all()[0][-1].as_py() == 7

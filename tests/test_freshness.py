@@ -36,8 +36,10 @@ CHANGES = [
     "PREPARE p AS UPDATE t SET v = 2; EXECUTE p",
     "SELECT ';'; DELETE FROM t WHERE id = 6; SELECT 1",
     "BEGIN; DELETE FROM t WHERE id = 6; COMMIT",
-    "CREATE TRIGGER g AFTER INSERT ON other FOR EACH STATEMENT DELETE FROM t WHERE id < 9; INSERT INTO other FROM other",
-    "FROM json_execute_serialized_sql(json_serialize_sql('WITH x AS (INSERT INTO t VALUES (1, 1) RETURNING 1) FROM x'))",
+    "CREATE TRIGGER g AFTER INSERT ON other FOR EACH STATEMENT DELETE FROM t WHERE id < 9; "
+    "INSERT INTO other FROM other",
+    "FROM json_execute_serialized_sql("
+    "json_serialize_sql('WITH x AS (INSERT INTO t VALUES (1, 1) RETURNING 1) FROM x'))",
     "CREATE OR REPLACE TABLE t AS SELECT 1 AS id, 2 AS v",
     "ALTER TABLE t RENAME TO gone; ALTER TABLE other RENAME TO t",
     "ALTER TABLE t ALTER v TYPE INTEGER USING v * 2",
@@ -147,7 +149,7 @@ def append_by_appender(con):
 
 
 def append_by_query_appender(con):
-    with con.query_appender("INSERT INTO t FROM added", {"id": "INTEGER", "v": "INTEGER"}, source="added") as appender:
+    with con.query_appender("INSERT INTO t FROM appender_data", {"id": "INTEGER", "v": "INTEGER"}) as appender:
         appender.append_row(5000, 3)
 
 
@@ -217,6 +219,7 @@ def test_a_database_attached_in_place_of_another(con, tmp_path):
         con.execute(f"ATTACH '{tmp_path}/{value}.db' AS side (READ_ONLY)")
         assert warm(con, "SELECT sum(v) FROM side.t") == [(value,)]
         con.execute("DETACH side")
+        assert con.resident().fetchall() == []
 
 
 def test_each_cursor_has_its_own_temporary_tables_and_variables(con):

@@ -265,3 +265,16 @@ def test_columns_line_up_though_insertion_order_is_off(pair, locked):
     check(pair, "SELECT sum(v) FROM t", times=1)
     check(pair, "SELECT sum(v) FROM t WHERE id < 200001", times=1)
     assert pair.ours.execute("SELECT current_setting('preserve_insertion_order')").fetchall() == [(False,)]
+
+
+def test_new_literals_around_a_file_and_in_its_name(pair, folder):
+    for note, name, least in [("a", "parts/0", 5), ("longer é", "parts/0", 50), ("", "parts/1", 150), ("'", "a", 0)]:
+        note = note.replace("'", "''")
+        check(pair, f"SELECT '{note}' AS note, sum(v) AS total FROM '{name}.parquet' WHERE id > {least}", times=1)
+
+
+def test_files_that_the_rest_of_the_query_reads_are_listed_anew(pair, folder):
+    sql = "SELECT sum(v) FROM 'a.parquet' UNION ALL SELECT id FROM 'parts/*.parquet' WHERE id = 105"
+    check(pair, sql)
+    write("parts/2.parquet", 50)
+    check(pair, sql)

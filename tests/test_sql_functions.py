@@ -10,7 +10,8 @@ import massively_duck
 ZONES = {"device": "none", "route": "zonemap"}
 TABLE, COLUMN = 'odd "name".; DROP TABLE t', 'a\'b "c" {0}'
 SET_UP = """
-CREATE TABLE t AS SELECT range::INTEGER AS id, (range % 3)::VARCHAR AS k, (range / 4)::DECIMAL(9, 2) AS v FROM range(1000);
+CREATE TABLE t AS SELECT range::INTEGER AS id, (range % 3)::VARCHAR AS k, (range / 4)::DECIMAL(9, 2) AS v
+FROM range(1000);
 CREATE TABLE "odd ""name"".; DROP TABLE t" AS SELECT 7 AS "a'b ""c"" {0}";
 CREATE SCHEMA s;
 CREATE TABLE s.t AS SELECT 9 AS v;
@@ -51,7 +52,7 @@ def test_every_function(connections):
         found = typed(con, f"SELECT md_{name}('t', 'v')")
         assert accelerated.last_decision.route == "zonemap"
         assert found == typed(con, f"SELECT {name}(v) FROM t")
-    grouped = "SELECT k AS key, count(v) AS count, sum(v) AS sum, min(v) AS min, max(v) AS max, avg(v) AS avg FROM t GROUP BY k"
+    grouped = "SELECT key: k, count: count(v), sum: sum(v), min: min(v), max: max(v), avg: avg(v) FROM t GROUP BY k"
     assert str(con.sql("FROM md_group_by('t', 'k', 'v') ORDER BY key")) == str(con.sql(f"{grouped} ORDER BY key"))
     assert con.execute("SELECT n + 1 FROM md_query(?)", ["SELECT count(*) AS n FROM t"]).fetchall() == [(1001,)]
     assert con.execute("SELECT route FROM md_decisions() ORDER BY time DESC LIMIT 1").fetchall() == [("zonemap",)]
@@ -76,7 +77,7 @@ def test_names_stay_names(plain):
 def test_values_cross_without_loss(plain):
     texts = r"""['NULL', '', ' a ', 'a, b', '{''x'': 1}', '\', '"', chr(10), 'é', NULL]"""
     for query in (
-        f"""SELECT unnest({texts}) AS "a ""b', c", {texts} AS all_of_them, 0.1::DOUBLE + 0.2, -0.0::DOUBLE, 'nan'::FLOAT""",
+        f"""SELECT unnest({texts}) AS "a ""b', c", {texts} AS every, 0.1::DOUBLE + 0.2, -0.0::DOUBLE, 'nan'::FLOAT""",
         "SELECT 1 AS a, 2 AS b WHERE false",
         "SELECT range FROM range(5000) ORDER BY 1 DESC",
         "FROM test_all_types()",
@@ -141,3 +142,14 @@ def test_the_examples_run(example):
     with massively_duck.connect(**ZONES) as con:
         assert all(con.execute(statement).fetchall() for statement in con.extract_statements(example.read_text()))
         assert con.decisions().filter("route = 'zonemap'").fetchall()
+
+
+def test_a_call_hidden_in_a_view_is_counted_once(plain):
+    con = massively_duck.load(plain)
+    con.execute("CREATE TEMP VIEW hidden AS SELECT md_count('s.t', 'v')")
+    for left in (999, 998):
+        for _ in range(3):
+            con.execute("SELECT count(*) FROM t").fetchall()
+        con.configure(route="duckdb").execute("FROM hidden").fetchall()
+        plain.execute(f"DELETE FROM t WHERE id = {left}")
+        assert con.configure(route="zonemap").execute("SELECT count(*) FROM t").fetchall() == [(left,)]

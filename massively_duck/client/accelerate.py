@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import decimal
 import uuid
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -30,9 +30,13 @@ _KEYED = frozenset({*_SCALARS, datetime.date, datetime.time, datetime.datetime, 
 
 def statement_key(sql: str, parameters: Any) -> Hashable | None:
     """None if the parameters' text would not tell their values apart."""
+    if parameters is None:
+        return sql
+    if not isinstance(parameters, list | tuple | dict):
+        return None
     if not parameters:
         return sql
-    values = parameters.values() if isinstance(parameters, Mapping) else parameters
+    values = parameters.values() if isinstance(parameters, dict) else parameters
     return (sql, repr(parameters)) if _KEYED.issuperset(map(type, values)) else None
 
 
@@ -113,7 +117,7 @@ class Attempt:
             and not snapshot.saw_no_foreign_write()
         ):
             return False
-        rest = session.handback.stage(binding, answer.tables, delivery, counts=not watch.private)
+        rest = session.handback.stage(binding, answer.tables, delivery, not watch.private, evaluator.settings.threads)
         if self.write is not None:
             if not is_consistent():
                 return False
@@ -142,11 +146,14 @@ class Attempt:
     def again(self, delivery: Delivery) -> Callable[[], Any]:
         """Hands the same rows back in another form. Only for a query that leaves DuckDB no table to read."""
         assert self.binding is not None and self.tables is not None
-        return partial(_hand_back, self.session, self.binding, self.tables, delivery)
+        return partial(
+            _hand_back, self.session, self.binding, self.tables, delivery, self.session.evaluator().settings.threads
+        )
 
 
-def _hand_back(session: Session, binding: Binding, tables: list[pa.Table], delivery: Delivery) -> Any:
-    rest = session.handback.stage(binding, tables, delivery, counts=not session.database.watch.private)
+def _hand_back(session: Session, binding: Binding, tables: list[pa.Table], delivery: Delivery, threads: int) -> Any:
+    counts = not session.database.watch.private
+    rest = session.handback.stage(binding, tables, delivery, counts, threads)
     return session.handback.run(rest, delivery)
 
 

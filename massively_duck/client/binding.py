@@ -13,7 +13,8 @@ from massively_duck.client import native, origins
 from massively_duck.client.catalog import Names, may_read_clock, plan_of, read_macros
 from massively_duck.client.screen import effect_of, shape_of
 from massively_duck.client.session import Session
-from massively_duck.client.stand_ins import StandIns, load_json
+from massively_duck.client.stand_ins import StandIns
+from massively_duck.client.syntax import load_json
 from massively_duck.execute.support import unsupported
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.operators import TableName

@@ -147,7 +147,7 @@ class Connection:
 
     @property
     def rowcount(self) -> int:
-        return -1 if self._dispatcher.held else self._raw.rowcount  # type: ignore[no-any-return]
+        return -1 if self._dispatcher.held else self._raw.rowcount
 
     def to_arrow_table(self, batch_size: int = native.BATCH_SIZE) -> pa.Table:
         warnings.warn(native.ARROW_TABLE_WARNING, UserWarning, stacklevel=2)
@@ -222,11 +222,11 @@ class Connection:
 
     def resident(self) -> duckdb.DuckDBPyRelation:
         """One row for each resident column: table, column, encoding, bytes, location, pinned, hits."""
-        return native.listing(self._dispatcher, inspection.resident(self._open_session()))  # type: ignore[no-any-return]
+        return self._listing(inspection.resident(self._open_session()))
 
     def decisions(self) -> duckdb.DuckDBPyRelation:
         """One row for each recent decision."""
-        return native.listing(self._dispatcher, self._router.history())  # type: ignore[no-any-return]
+        return self._listing(self._router.history())
 
     def explain(self, sql: str, parameters: object = None) -> Decision:
         """The decision that the query would get. Runs and loads nothing."""
@@ -241,6 +241,11 @@ class Connection:
         decision = self._router.decline(last.sql, NO_AGGREGATE)
         decision.elapsed_ms = last.elapsed_ms
         return decision
+
+    def _listing(self, table: pa.Table) -> duckdb.DuckDBPyRelation:
+        """On a cursor if this connection holds an unfinished result, beside which no relation can be read."""
+        owner = self if self._open_session().link.is_idle() else self.cursor()
+        return native.listing(owner._dispatcher, table)  # type: ignore[no-any-return]
 
     def _open_session(self) -> Session:
         native.changes_made(self._raw)  # Raises DuckDB's own error if the connection is closed.

@@ -27,6 +27,7 @@ from massively_duck.store.sources.table import Table
 
 if TYPE_CHECKING:
     from massively_duck.client.binding import Binding, Declined, Heading
+    from massively_duck.client.native import Template
     from massively_duck.client.session import Session
     from massively_duck.routing.router import Prepared
 
@@ -104,7 +105,8 @@ class Database:
         )  # Of cursors with nothing of their own.
         self.plans: Recent[Hashable, Prepared] = Recent(MOST_PLANS)
         self.headings: Recent[Hashable, Heading] = Recent(MOST_PLANS)
-        self.syntax: Recent[str, Any] = Recent(MOST_PLANS)
+        self.relations: Recent[Hashable, Template] = Recent(MOST_PLANS)
+        self.syntax: Recent[Hashable, Any] = Recent(MOST_PLANS)
         self.duckdb_ms: Recent[Hashable, float] = Recent(MOST_TIMINGS)
         self.slow_shapes: Recent[str, bool] = Recent(MOST_TIMINGS)  # False once found to have no aggregate.
         self.macros_changed = 0
@@ -157,6 +159,15 @@ class Database:
         with suppress(IndexError):
             while True:
                 self.forget(self.abandoned.popleft())
+
+    def free_detached(self) -> None:
+        with suppress(duckdb.Error):
+            self.instance.refresh(False)
+        for key, origin in list(self.origins.items()):
+            if isinstance(origin, Table) and not origin.is_temporary:
+                attached = self.watch.catalogs.get(origin.path[0])
+                if attached is not origin.catalog:
+                    self.forget(key)
 
     def free_rewritten(self) -> None:
         """Frees at once the columns that writes have made useless. Pins stay."""

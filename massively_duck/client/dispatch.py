@@ -35,6 +35,7 @@ ROWS_OF_A_SLOW_QUERY = 10_000_000
 
 FORKED = NotAccelerated("forked", "A forked child cannot use its parent's device; connect again in the child.")
 BUSY = NotAccelerated("busy", "The connection is in use by another call; give each thread its own cursor.")
+PARAMETERS = NotAccelerated("parameters", "Parameters are planned only when given as a list, a tuple or a dict.")
 CHANGE_SCHEMA = Effect("other", (SCHEMA,), statements=0)
 _ARROW = Delivery("arrow")
 # Refusals that may end though the catalog and the settings stay the same.
@@ -67,10 +68,10 @@ class Dispatcher:
     def execute(self, query: Any, parameters: Any) -> Any:
         session, link = self.session, self.session.link
         self.held = self.executed = None
-        sql = query.query if isinstance(query, duckdb.Statement) else query
+        sql = query if type(query) is str or not isinstance(query, duckdb.Statement) else query.query
         if not isinstance(sql, str):
             return link.raw.execute(query, parameters)
-        effect = effect_of(sql)
+        effect, session.last_sent = effect_of(sql), sql
         link.may_discard = True
         try:
             if session.has_unfinished_writes:
@@ -92,6 +93,7 @@ class Dispatcher:
         self.held = self.executed = None
         sql = query.query if isinstance(query, duckdb.Statement) else query
         effect = effect_of(sql) if isinstance(sql, str) else UNKNOWN
+        session.last_sent = str(sql)
         is_listed = isinstance(rows, list | tuple) and len(rows) > 0
         if effect.kind == "query" and effect.may_aggregate and is_listed:
             for parameters in rows:
@@ -109,7 +111,7 @@ class Dispatcher:
         """Runs the statement of a relation."""
         if self.held is not None:
             self.release_held()
-        effect = effect_of(sql)
+        effect, self.session.last_sent = effect_of(sql), sql
         if effect.kind == "script":
             effect = self.session.effect_of_script(sql)._replace(kind="script")
         self.session.finish_writes()
@@ -121,14 +123,20 @@ class Dispatcher:
 
     def relation(self, query: Any, alias: str, parameters: Any) -> Any:
         session, database = self.session, self.session.database
+        key = None
         if isinstance(query, str):
-            binding = session.bindings.get(query)
-            if isinstance(binding, Binding) and parameters is None and self._is_still_bound(query):
-                return native.known_relation(self, query, alias, binding.names, binding.types or [])
+            key = statement_key(query, parameters)
+            template = database.relations.get(key)
+            binding = None if template is None else self._still_bound(template.key)
+            if template is not None and binding is not None:
+                return native.known_relation(self, template, alias, binding.names, binding.types or [])
             if not session.has_functions and effect_of(query).calls_functions:
                 self._install_functions(session)
         bound_under = database.ledger.schema, database.watch.epoch
         made = native.CONSTRUCTORS["sql"](native.Seam(self), query, alias=alias, params=parameters)
+        parts = native.query_parts(made) if key is not None and effect_of(query).kind == "query" else None
+        if parts and (effect_of(query).may_aggregate or parts[0].text in session.bindings):
+            database.relations.keep(key, native.Template(statement_key(parts[0].text, parts[1]), *parts))
         # Reading back the rows of a statement that has already run is no new query.
         return native.adopt(made, self.unrecorded() if native.is_result(made) else self, bound_under)
 
@@ -137,7 +145,7 @@ class Dispatcher:
         if effect_of(script).kind != "script":
             return native.run_all_but_last(raw, script, parameters)
         self.release_held()
-        effect = self.session.effect_of_script(script, without_last=True)
+        effect, self.session.last_sent = self.session.effect_of_script(script, without_last=True), script
         return self.perform(effect, partial(native.run_all_but_last, raw), script, parameters)
 
     def change_schema(self, call: Callable[[], T]) -> T:
@@ -186,10 +194,10 @@ class Dispatcher:
                     slow_shapes.keep(shape, True)
                 return result
 
-        usable = parameters is None or isinstance(parameters, list | tuple | dict)
-        key = statement_key(sql, parameters) if usable else None
+        key = statement_key(sql, parameters)
         attempt = Attempt(session, sql, parameters, key, delivery, heading)
-        refusal = self._obstacle(sql, key)
+        is_usable = parameters is None or isinstance(parameters, list | tuple | dict)
+        refusal = self._obstacle(sql, key) if is_usable else PARAMETERS
         if refusal is None and session.busy.acquire(blocking=False):
             try:
                 refusal = self._accelerate(attempt, effect, plain)
@@ -214,7 +222,7 @@ class Dispatcher:
                 self._finish(decision, None)
                 raise
             duckdb_ms = (perf_counter() - planned) * 1e3
-            database.duckdb_ms.keep(key, duckdb_ms)
+            database.duckdb_ms.keep(key or sql, duckdb_ms)
             if duckdb_ms > SLOW_MS:
                 database.slow_shapes.keep(shape_of(sql), decision.reason != NO_AGGREGATE.reason)
             elif database.slow_shapes:
@@ -238,7 +246,7 @@ class Dispatcher:
         known = session.bindings.get(key)
         if known is not None and known.stamp[:2] == (database.ledger.schema, database.watch.epoch):
             return known.refusal if isinstance(known, Declined) else None
-        duckdb_ms = database.duckdb_ms.get(key) if known is None else None
+        duckdb_ms = database.duckdb_ms.get(key or sql) if known is None else None
         rows = 0
         if duckdb_ms is None:
             is_slow = database.slow_shapes and database.slow_shapes.get(shape_of(sql))
@@ -261,6 +269,8 @@ class Dispatcher:
                 attempt.label, attempt.sql = attempt.sql, self._listed_pivot(attempt.sql)
                 attempt.key = statement_key(attempt.sql, attempt.parameters)
             attempt.run()
+            if attempt.result is None:
+                session.evaluator().check_interrupt()
         except duckdb.InterruptException:
             session.link.is_idle()  # Any statement clears DuckDB's own flag, which would otherwise fail the next bind.
             raise
@@ -315,17 +325,14 @@ class Dispatcher:
             result.drain()
         raise NotAccelerated(decision.reason, decision.detail)
 
-    def _is_still_bound(self, sql: str) -> bool:
+    def _still_bound(self, key: Hashable | None) -> Binding | None:
         session = self.session
+        if session.closed or not session.is_in_autocommit or not session.database.watch.is_settled():
+            return None
         try:
-            return (
-                not session.closed
-                and session.is_in_autocommit
-                and session.database.watch.is_settled()
-                and cached_binding(session, sql) is not None
-            )
+            return cached_binding(session, key)
         except duckdb.Error:
-            return False
+            return None
 
     def _last_statement(self, script: str) -> str | None:
         try:

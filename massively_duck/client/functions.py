@@ -24,7 +24,7 @@ from massively_duck.client.results import one_list
 from massively_duck.client.screen import effect_of
 from massively_duck.client.session import Session
 from massively_duck.client.settings import SETTINGS_LIST, as_values
-from massively_duck.client.stand_ins import references
+from massively_duck.client.syntax import references
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.render_expression import quote_name
 from massively_duck.routing.decision import RECORD
@@ -49,7 +49,8 @@ def install_functions(session: Session, keep_alive: object = None) -> None:
         raise duckdb.TransactionException(
             "The SQL functions cannot be installed in a transaction that began before load(); commit it first."
         ) from None
-    if keep_alive is not None and session.lent:
+    if keep_alive is not None and session.lent and not session.is_anchored:
+        session.is_anchored = True
         anchor = f"massively_duck_{secrets.token_hex(4)}_anchor"
         session.link.raw.create_function(anchor, lambda: keep_alive is not None, [], "BOOLEAN", side_effects=True)
 

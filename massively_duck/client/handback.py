@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import duckdb
 import pyarrow as pa
 
+from massively_duck.client.arrow_result import ArrowResult, as_exported, convert, only_renames
 from massively_duck.client.results import SLOTS, ResultFunctions, Slot
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.render_expression import quote_name
@@ -19,8 +20,11 @@ from massively_duck.store.freshness.link import ArrowRows, Link
 if TYPE_CHECKING:
     from massively_duck.client.binding import Binding
 
-# Up to this many values a prepared call of a UDF beats an Arrow scan, which must be bound and planned every time.
-MOST_UDF_VALUES = 50_000
+# A prepared call of a UDF beat an Arrow scan, which must be bound and planned every time, at every size up to one
+# batch. Past that a scan runs on several threads. A connection also holds the UDF's rows until its next result.
+MOST_UDF_VALUES = 500_000
+# From here on, copying rows through DuckDB costs more than the statement that asks how it would export them.
+DIRECT_FROM_VALUES = 30_000
 # DuckDB scans one batch on one thread. This is its row group, and so its own unit of parallel work.
 SCAN_BATCH_ROWS = 122_880
 MOST_PREPARED = 256
@@ -51,6 +55,7 @@ class _Rest:
     call: str = ""
     parsed_call: duckdb.Statement | None = None
     counts: bool = False
+    result: ArrowResult | None = None  # If DuckDB has nothing left to do.
 
 
 class Handback:
@@ -68,32 +73,70 @@ class Handback:
         weakref.finalize(self, _give_back, functions, self._slots)
 
     def release(self) -> None:
-        """Lets go of the last result's rows. Only once another statement has taken its place."""
+        """Lets go of the last result's rows."""
         self._scans = []
+        for slot in self._slots:
+            slot.rows = None
 
-    def stage(self, binding: Binding, tables: Sequence[pa.Table], delivery: Delivery, counts: bool) -> _Rest:
+    def stage(
+        self, binding: Binding, tables: Sequence[pa.Table], delivery: Delivery, counts: bool, threads: int
+    ) -> _Rest:
         """Puts the rows where the returned statement will find them. A failure here leaves a transaction alive."""
-        if all(0 < table.num_columns * max(table.num_rows, 1) <= MOST_UDF_VALUES for table in tables):
+        if self._scans or any(slot.is_awaited for slot in self._slots):
+            # The last result may still need its rows. If so, this fails as the user's own statement would.
+            self._link.rows("SELECT 1")
+            self._scans = []
+            for slot in self._slots:
+                slot.is_awaited = False
+        plan = binding.prepared.plan
+        is_direct = (
+            tables[0].num_columns * tables[0].num_rows >= DIRECT_FROM_VALUES
+            and delivery.format == "arrow"
+            and not delivery.before
+            and only_renames(plan)
+        )
+        if not is_direct and all(map(_suits_a_udf, tables)):
             while len(self._slots) < len(tables):
                 self._slots.append(self._functions.take_slot())
             rest = self._by_binding.get(binding) or self._render(binding)
             if rest is not None:
                 for slot, table in zip(self._slots, tables, strict=False):
                     slot.fill(table)
-                if rest.has_run and not (delivery.before or binding.prepared.plan.reads_clock):
+                # A prepared statement would keep the clock's reading, or a list of files.
+                if rest.has_run and not (delivery.before or plan.reads_clock or binding.from_items):
                     if rest.name is None or rest.counts != counts:
                         self._prepare(rest, counts)
                     return rest
                 rest.has_run = True
                 return _Rest(delivery.before + rest.sql + delivery.after, "")
 
-        scans = [self._link.hold(ArrowRows(_with_a_column(table), SCAN_BATCH_ROWS)) for table in tables]
-        sql = binding.prepared.plan.render([quote_name(scan.name) for scan in scans], binding.from_items)
+        if not is_direct:
+            tables = [_for_scanning(table, threads) for table in tables]
+        scans = [self._link.hold(ArrowRows(table, SCAN_BATCH_ROWS)) for table in tables]
+        sql = plan.render([quote_name(scan.name) for scan in scans], binding.from_items)
+        if is_direct and (result := self._direct(binding, tables[0], sql, scans, delivery, threads)):
+            return _Rest(sql, "", result=result)
         self._check(sql, binding)
         self._scans = scans
         return _Rest(delivery.before + sql + delivery.after, "")
 
+    def _direct(
+        self, binding: Binding, table: pa.Table, sql: str, scans: list[Any], delivery: Delivery, threads: int
+    ) -> ArrowResult | None:
+        link = self._link
+        self._check(sql, binding)
+        empty = link.submit(f"{sql} LIMIT 0", None, "arrow")
+        description, schema = empty.description, empty.arrow_table().schema
+        exported = as_exported(binding.prepared.plan, table, schema, delivery.batch_size, threads)
+        if exported is None:
+            return None
+        return ArrowResult(
+            exported, description, lambda: scans and link.submit(sql, None, "arrow", delivery.batch_size)
+        )
+
     def run(self, rest: _Rest, delivery: Delivery) -> Any:
+        if rest.result is not None:
+            return rest.result
         if delivery.format == "execute":
             self._link.execute(rest.parsed_call or rest.sql)
             return self._link.raw
@@ -139,8 +182,29 @@ class Handback:
         rest.name, rest.counts = name, counts
 
 
-def _with_a_column(table: pa.Table) -> pa.Table:
-    return table if table.num_columns else pa.table({"present": pa.nulls(table.num_rows)})
+def _suits_a_udf(table: pa.Table) -> bool:
+    values = table.num_columns * max(table.num_rows, 1)
+    return bool(0 < values <= MOST_UDF_VALUES and table.num_rows <= SCAN_BATCH_ROWS)
+
+
+def _large_dictionaries(table: pa.Table) -> list[int]:
+    """DuckDB converts a column's whole dictionary again for each batch."""
+    coded = (index for index, kind in enumerate(table.schema.types) if isinstance(kind, pa.DictionaryType))
+    return [
+        index for index in coded if any(len(chunk.dictionary) > SCAN_BATCH_ROWS for chunk in table.column(index).chunks)
+    ]
+
+
+def _decoded(table: pa.Table, threads: int) -> pa.Table:
+    for index in _large_dictionaries(table):
+        column = table.column(index)
+        decoded = convert(column, column.type.value_type, SCAN_BATCH_ROWS, threads)
+        table = table.set_column(index, table.column_names[index], decoded)
+    return table
+
+
+def _for_scanning(table: pa.Table, threads: int) -> pa.Table:
+    return _decoded(table, threads) if table.num_columns else pa.table({"present": pa.nulls(table.num_rows)})
 
 
 def _give_back(functions: ResultFunctions, slots: list[Slot]) -> None:

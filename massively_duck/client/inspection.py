@@ -17,7 +17,8 @@ from massively_duck.client.handback import EXECUTE
 from massively_duck.client.screen import effect_of
 from massively_duck.client.session import Session
 from massively_duck.client.settings import OF_ANSWERS, Values, set_statements
-from massively_duck.client.stand_ins import load_json, operators
+from massively_duck.client.stand_ins import operators
+from massively_duck.client.syntax import load_json
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.operators import TableName
 from massively_duck.plan.render_expression import quote_name
@@ -93,6 +94,8 @@ def pin(caller: Session, table: object, columns: Sequence[str] | str | None) -> 
     """Returns the number of columns pinned."""
     with _undisturbing(caller) as session:
         needs, _held = _scans(session, table)
+        if session is not caller and any(origin.kind == "frame" for origin in needs):
+            raise duckdb.ResourceInUseException("Fetch the rest of this connection's result before pinning a frame.")
         if columns is not None:
             needs = _only(needs, [columns] if isinstance(columns, str) else columns)
         with closing(Snapshot(needs, session.link, session.transaction)) as snapshot:

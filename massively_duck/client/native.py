@@ -10,9 +10,9 @@ from __future__ import annotations
 import re
 import sys
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import duckdb
 from duckdb import _relation, _seam
@@ -160,9 +160,12 @@ class Relation(duckdb.DuckDBPyRelation):
         return adopt(_PlainRelation._derive(self, *arguments, **options), self._dispatcher)
 
     def _submit(self, format: str = "rows", batch_size: int = BATCH_SIZE) -> Any:
-        sql, values = self._statement()
-        if "_relation_" in sql.lower() and not any(map(_RANDOM_ALIAS.search, self._schema[0])):
-            sql = _with_steady_aliases(sql)
+        if type(self._step) is _relation.Sql and not self._captured:
+            sql, values = self._step.text, self._params
+        else:
+            sql, values = self._statement()
+            if not any(map(_RANDOM_ALIAS.search, self._schema[0])):
+                sql = _with_steady_aliases(sql)
         heading = (self._bound_under, *self._schema)
         return self._dispatcher.submit(sql, values, format, batch_size, heading)
 
@@ -208,10 +211,24 @@ def adopt(result: Any, dispatcher: Dispatcher, bound_under: object = None) -> An
     return relation
 
 
-def known_relation(dispatcher: Dispatcher, sql: str, alias: str, names: list[str], types: list[Any]) -> Any:
+class Template(NamedTuple):
+    """What `sql()` made of a query's text, and the key of the statement that the relation runs."""
+
+    key: Hashable | None
+    step: Any
+    parameters: Any
+
+
+def query_parts(relation: Any) -> tuple[Any, Any] | None:
+    if relation is None or type(relation._step) is not _relation.Sql or relation._handles:
+        return None
+    return relation._step, relation._params
+
+
+def known_relation(dispatcher: Dispatcher, template: Template, alias: str, names: list[str], types: list[Any]) -> Any:
     """The relation of a query that has been bound before. It binds again if it is asked for its schema."""
-    step, raw = _relation.Sql(sql), dispatcher.session.link.raw
-    relation: Any = Relation._make(raw, step, alias=alias or None, schema=(names, types))
+    raw, schema = dispatcher.session.link.raw, (names, types)
+    relation: Any = Relation._make(raw, template.step, alias=alias or None, params=template.parameters, schema=schema)
     relation._dispatcher, relation._bound_under, relation._version = dispatcher, None, -1
     return relation
 

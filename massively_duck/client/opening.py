@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Hashable
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -28,7 +29,7 @@ _default: list[Connection] = []
 
 
 def connect(
-    database: str | os.PathLike[str] = ":memory:",
+    database: str | Path = ":memory:",
     read_only: bool = False,
     config: dict[str, Any] | None = None,
     *,
@@ -112,7 +113,7 @@ def load(
     for name, value in given.items():
         if value is not None and getattr(options, name) != getattr(session.database.options, name):
             raise ValueError(f"This connection is already loaded with another {name}; open a new one to change it.")
-    if not session.has_functions:
+    if not session.has_functions or session.link.is_idle():  # A rollback may have taken the macros away.
         install_functions(session, keep_alive=accelerated)
     return accelerated.configure(route=route, strict=strict)  # type: ignore[no-any-return]
 

@@ -6,6 +6,7 @@ import secrets
 import struct
 import threading
 from collections.abc import Sequence
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -20,24 +21,33 @@ _WIRE_TYPES = {"HUGEINT": "DECIMAL(38,0)", "ENUM": "VARCHAR"}
 
 
 def one_list(values: pa.Array) -> pa.ListArray:
+    return pa.ListArray.from_arrays(_offsets(len(values)), values)
+
+
+@lru_cache(maxsize=256)
+def _offsets(length: int) -> pa.Array:
     """Built from a buffer, since `pa.array` would import pandas."""
-    offsets = pa.Array.from_buffers(pa.int32(), 2, [None, pa.py_buffer(struct.pack("ii", 0, len(values)))])
-    return pa.ListArray.from_arrays(offsets, values)
+    return pa.Array.from_buffers(pa.int32(), 2, [None, pa.py_buffer(struct.pack("ii", 0, length))])
 
 
 class Slot:
     """Where one fragment's rows wait for the UDF, which DuckDB may call as late as the fetch."""
 
-    __slots__ = ("number", "query_id", "rows")
+    __slots__ = ("is_awaited", "number", "query_id", "rows")
 
     def __init__(self, number: int) -> None:
         self.number = number
+        self.is_awaited = False
         self.rows: pa.ListArray | None = None
         self.query_id = 0
 
     def fill(self, table: pa.Table) -> None:
-        columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-        self.rows = one_list(pa.StructArray.from_arrays(columns, table.column_names))
+        batches = table.to_batches()
+        if len(batches) == 1:
+            rows = batches[0].to_struct_array()
+        else:
+            rows = pa.StructArray.from_arrays([column.combine_chunks() for column in table.columns], table.column_names)
+        self.rows, self.is_awaited = one_list(rows), True
         self.query_id = 0
 
 
@@ -73,8 +83,9 @@ class ResultFunctions:
 
                 def rows(argument: pa.ChunkedArray) -> pa.ListArray:
                     query_id, number = divmod(argument[0].as_py(), SLOTS)
-                    slots[number].query_id = query_id
-                    return slots[number].rows
+                    slot = slots[number]
+                    slot.query_id, slot.is_awaited = query_id, False
+                    return slot.rows
 
                 returns = host.sqltype(f"STRUCT({fields})[]")
                 host.create_function(name, rows, ["UBIGINT"], returns, type="arrow", side_effects=True)

@@ -86,8 +86,7 @@ for _words, _pattern, _kind, _writes in _TABLE:
 _WRITING_WORDS = ("insert", "update", "delete", "merge", "truncate", "copy")
 # Table functions that write, or serve the database to others, from inside a SELECT.
 _HIDDEN_WRITERS = re.compile(r"json_execute_serialized_sql|d(?:b|sd)gen\b|start_ui|_serve\b")
-_CALL = re.compile(r"(\w++)\"?\s*+\(")
-_GROUPING = re.compile(r"group\s+by|distinct|pivot")
+_CALL = re.compile(r"\b(\w++)\"?\s*+\(")
 _AGGREGATES = frozenset(
     """sum count count_star count_if countif avg mean min max median mode quantile quantile_cont quantile_disc stddev
     stddev_pop stddev_samp variance var_pop var_samp covar_pop covar_samp corr arg_min arg_max argmin argmax min_by
@@ -144,7 +143,9 @@ _cached_effect = lru_cache(maxsize=1024)(_effect)
 
 
 def _may_aggregate(text: str) -> bool:
-    return ("(" in text and not _AGGREGATES.isdisjoint(_CALL.findall(text))) or _GROUPING.search(text) is not None
+    if "(" in text and not _AGGREGATES.isdisjoint(_CALL.findall(text)):
+        return True
+    return ("group" in text and "by" in text) or "distinct" in text or "pivot" in text
 
 
 def _nests_a_write(text: str, sql: str) -> bool:

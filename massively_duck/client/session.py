@@ -61,9 +61,10 @@ class Session:
         self.frames: dict[str, tuple[weakref.ref[Any], str | None]] = {}  # By name; with its view's SQL, if known.
         self.origin_keys: set[Hashable] = set()
         self.has_functions = False
+        self.is_anchored = False  # Kept alive by the plain connection.
         self.macros: tuple[Hashable, list[tuple[str, str]]] | None = None
         self.function_lock = threading.Lock()  # DuckDB may make the calls of one statement on several threads.
-        self._sent_call = ""
+        self.last_sent = ""  # The text of the last statement sent through us.
         self._calls: list[bool] | None = None  # While a statement sent through us may call a SQL function.
         self._counted_query_id = 0
 
@@ -208,7 +209,6 @@ class Session:
     def perform_calling(self, effect: Effect, call: Callable[..., T], *arguments: Any) -> T:
         """The same for a statement that calls a SQL function, which counts the statement if it runs meanwhile."""
         calls = self._calls = []
-        self._sent_call = _letters(getattr(arguments[0], "query", arguments[0]))
         try:
             result = self.perform(effect._replace(statements=0), call, *arguments)
         finally:
@@ -222,7 +222,7 @@ class Session:
         census, lender, calls = self.link.census, self.database.lender, self._calls
         only_reads = effect_of(statement).kind == "query"
         # A statement that we sent may call as late as its fetch, by when it has been counted.
-        is_ours = _letters(statement) in self._sent_call
+        is_ours = _letters(statement) in _letters(self.last_sent)
         is_uncounted = not calls if calls is not None else self.lent and only_reads and not is_ours
         if is_uncounted and query_id != self._counted_query_id:
             self._counted_query_id = query_id
@@ -270,6 +270,8 @@ class Session:
                 ledger.end(writes)
                 if database.origins and any(write.kind == "rewrite" for write in writes):
                     database.free_rewritten()
+                if database.origins and effect.kind == "checkpoint" and writes:
+                    database.free_detached()
 
     def finish_writes(self) -> None:
         if self._unfinished and (self.closed or self._result_is_finished()):

@@ -6,14 +6,14 @@ connection binds that text, with nothing added to its catalog, and each subquery
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from massively_duck.client import native, origins
 from massively_duck.client.catalog import Entry, Names
 from massively_duck.client.session import Session
+from massively_duck.client.syntax import Json, objects, references
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.operators import TableName
 from massively_duck.plan.render_expression import quote_name, quote_text
@@ -22,7 +22,6 @@ from massively_duck.store.source import Version
 from massively_duck.store.sources.frame import is_frame
 from massively_duck.store.sources.origin import Origin
 
-Json = dict[str, Any]
 Format = Literal["parquet", "csv"]
 
 # A stand-in selects from range(MARK + its position): more rows than any real query could ask for.
@@ -40,21 +39,6 @@ _FILE_NAME = re.compile(r"\.(?:(parquet)|[ct]sv(?:\.gz|\.zst)?)$", re.IGNORECASE
 _UNSTABLE_OPTIONS = re.compile(r"\b(?:ignore_errors|store_rejects|rejects_\w+)\b", re.IGNORECASE)
 _CONSTANT_FUNCTIONS = {"list_value", "struct_pack", "row", "map", "-"}
 _FRAME_VIEW = re.compile(r"SELECT \* FROM (?:pandas_scan|python_arrow_scan)\(\) AS \w+")
-_NOT_JSON = re.compile(r'("(?:[^"\\]|\\.)*+")|-?NAN')
-
-
-def load_json(text: str) -> Any:
-    return json.loads(_NOT_JSON.sub(lambda match: match[1] or "NaN", text) if "NAN" in text else text)
-
-
-def objects(tree: Any) -> Iterator[Json]:
-    stack = [tree]
-    for value in stack:
-        if type(value) is dict:
-            yield value
-            stack += value.values()
-        elif type(value) is list:
-            stack += value
 
 
 def operators(plan: Json) -> list[Json]:
@@ -62,23 +46,6 @@ def operators(plan: Json) -> list[Json]:
     for operator in found:
         found += operator.get("children", ())
     return found
-
-
-def references(session: Session, sql: str) -> tuple[list[Json], frozenset[str]]:
-    """The query's tables and table functions, last first, and the names of its CTEs."""
-    known = session.database.syntax.get(sql)
-    if known is None:
-        ((text,),) = session.link.rows("SELECT system.main.json_serialize_sql($1::VARCHAR)", [sql])
-        found, ctes = [], set()
-        for node in objects(load_json(text).get("statements")):
-            if node.get("type") in ("BASE_TABLE", "TABLE_FUNCTION") and "class" not in node:
-                found.append(node)
-            elif "cte_map" in node:
-                ctes.update(entry["key"].lower() for entry in node["cte_map"]["map"])
-        unique = {node["query_location"]: node for node in found}
-        known = [unique[start] for start in sorted(unique, reverse=True)], frozenset(ctes)
-        session.database.syntax.keep(sql, known)
-    return known  # type: ignore[no-any-return]
 
 
 class StandIns:
@@ -161,7 +128,7 @@ class StandIns:
         value = native.callers_variable(name)
         if is_frame(value):
             self.held.append(handle := session.link.hold(value))
-            return name, self._frame(value, name, quote_name(handle.name))  # type: ignore[attr-defined]
+            return name, self._frame(value, name, quote_name(handle.name))
         if (query := native.relation_sql(value, session.link.raw)) is not None:
             self.reads_variables = True
             return name, f"(\n{self.replace(query, ctes, depth + 1)}\n)"
@@ -207,7 +174,7 @@ class StandIns:
         if frame is None:
             raise NotAccelerated(
                 "source",
-                f"{label} is not an in-memory frame that this connection was given; a stream or a lazy frame is left to DuckDB.",
+                f"{label} is a stream, a lazy frame or a frame unknown to this connection.",
             )
         self.reads_variables = True
         origin, types = origins.frame(self._session, frame, label, from_item)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
 
@@ -37,7 +36,7 @@ class Ledger:
         self.rewritten: dict[str, int] = {}
         # With a trigger about, a write to one table may be a write to any.
         self.has_triggers = False
-        self.in_flight: Counter[Write] = Counter()
+        self.in_flight: list[Write] = []
 
     def tick(self) -> int:
         with self.lock:
@@ -46,20 +45,10 @@ class Ledger:
 
     def begin(self, writes: Iterable[Write]) -> None:
         with self.lock:
-            for write in writes:
-                self.in_flight[write] += 1
+            self.in_flight += writes
 
-    def end(self, writes: Iterable[Write], happened: bool = True) -> None:
-        """A write that failed counts as having happened: it may have failed after its commit."""
-        with self.lock:
-            if happened:
-                self.record(writes)
-            for write in writes:
-                self.in_flight[write] -= 1
-                if not self.in_flight[write]:
-                    self.in_flight.pop(write)
-
-    def record(self, writes: Iterable[Write]) -> None:
+    def end(self, writes: Collection[Write]) -> None:
+        """A write that failed counts all the same: it may have failed after its commit."""
         with self.lock:
             now = self.clock + 1
             for kind, table in writes:
@@ -74,6 +63,8 @@ class Ledger:
             if len(self.appended) + len(self.rewritten) > MOST_TABLES:
                 self.appended, self.rewritten, self.anything = {}, {}, now
             self.clock = now
+            for write in writes:
+                self.in_flight.remove(write)
 
     def is_being_written(self, table: str) -> bool:
         if not self.in_flight:

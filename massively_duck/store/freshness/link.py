@@ -25,11 +25,12 @@ class Census:
         self.connections: set[object] = set()
         self.finished = 0
         self.running = 0
+        self._hushed_by: int | None = None
         self.after_fork()
 
     def start(self) -> None:
         with self._lock:
-            while self._hushed_by not in (None, threading.get_ident()):
+            while self._hushed_by is not None and self._hushed_by != threading.get_ident():
                 self._changed.wait()
             self.running += 1
 
@@ -72,7 +73,7 @@ class Census:
     def after_fork(self) -> None:
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
-        self._hushed_by: int | None = None
+        self._hushed_by = None
 
     def add(self, statements: int) -> None:
         with self._lock:

@@ -17,6 +17,8 @@ from massively_duck.store.freshness.watch import Watch
 from massively_duck.store.source import Reading, Version
 from massively_duck.store.sources.export import set_up_for_export
 
+Kind = Literal["table", "parquet", "csv", "frame"]
+
 
 @dataclass(frozen=True, slots=True)
 class Instance:
@@ -43,7 +45,7 @@ class Caller:
 
 
 class Origin(ABC):
-    kind: Literal["table", "parquet", "csv", "frame"]
+    kind: Kind
     from_item: str  # SQL that reads the rows.
 
     def __init__(self, instance: Instance, name: TableName, label: str, columns: Mapping[str, SqlType]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
-from typing import Literal
 
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.operators import TableName
@@ -13,7 +12,7 @@ from massively_duck.plan.types import SqlType
 from massively_duck.store.freshness.ledger import Write
 from massively_duck.store.freshness.link import Link
 from massively_duck.store.source import Reading, Version
-from massively_duck.store.sources.origin import Caller, Origin
+from massively_duck.store.sources.origin import Caller, Kind, Origin
 from massively_duck.store.sources.table import Needs, Table, checksums_of, establish
 
 
@@ -136,7 +135,7 @@ class QuerySource:
         return self._origin.label
 
     @property
-    def kind(self) -> Literal["table", "parquet", "csv", "frame"]:
+    def kind(self) -> Kind:
         return self._origin.kind
 
     @property

@@ -18,7 +18,7 @@ from massively_duck.store.freshness.link import Link
 from massively_duck.store.freshness.watch import TEMPORARY, Catalog
 from massively_duck.store.source import Reading, SourceChanged, Version
 from massively_duck.store.sources.export import Export, keeps_order
-from massively_duck.store.sources.origin import Caller, Instance, Origin
+from massively_duck.store.sources.origin import Caller, Instance, Kind, Origin
 from massively_duck.store.sources.types import sql_columns
 
 # Rough costs of a checksum, to weigh it against running the query: a statement, and hashing one value on one core.
@@ -30,7 +30,7 @@ WHERE database_name = $1 AND schema_name = $2 AND table_name = $3"""
 
 
 class Table(Origin):
-    kind = "table"
+    kind: Kind = "table"
 
     def __init__(
         self, instance: Instance, name: TableName, path: Sequence[str], catalog: Catalog, columns: Mapping[str, SqlType]
@@ -189,7 +189,8 @@ def establish(needs: Needs, link: Link, *, recheck: bool = True, record: bool = 
     asks for one to be put on record.
     """
     lock = needs[0][0].instance.ledger.lock
-    versions, unproven = [], []
+    versions: list[Version] = []
+    unproven = []
     with lock:
         for table, columns in needs:
             if table.is_being_written:

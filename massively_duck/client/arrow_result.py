@@ -1,0 +1,65 @@
+"""Large results for callers who want Arrow, which need not be copied through DuckDB only to be renamed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pyarrow as pa
+
+from massively_duck.plan.query import QueryPlan
+from massively_duck.plan.remainder import FragmentResult
+from massively_duck.plan.types import SqlType
+
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+
+
+class ArrowResult:
+    """Stands in for DuckDB's result. `through_duckdb` makes the real one, for any other encoding."""
+
+    def __init__(self, table: pa.Table, description: Any, through_duckdb: Callable[[], Any]) -> None:
+        self.description = description
+        self._table = table
+        self._through_duckdb = through_duckdb
+
+    def arrow_table(self, **options: Any) -> pa.Table:
+        return self._through_duckdb().arrow_table(**options) if options else self._table
+
+    def close(self) -> None:
+        self._table = None
+
+
+def only_renames(plan: QueryPlan) -> bool:
+    return isinstance(plan.remainder, FragmentResult)
+
+
+def as_exported(plan: QueryPlan, table: pa.Table, schema: pa.Schema, batch_rows: int, threads: int) -> pa.Table | None:
+    """The fragment's rows as DuckDB would export them in `schema`, or None if only DuckDB can convert them."""
+    columns = [table.column(plan.remainder.output.index(ref)) for ref in plan.output]
+    if not all(map(_converts, columns, schema.types, plan.types)):
+        return None
+    converted = [
+        column if column.type == target else convert(column, target, batch_rows, threads)
+        for column, target in zip(columns, schema.types, strict=True)
+    ]
+    return pa.Table.from_batches(pa.Table.from_arrays(converted, schema=schema).to_batches(batch_rows), schema)
+
+
+def convert(column: pa.ChunkedArray, target: pa.DataType, batch_rows: int, threads: int) -> pa.ChunkedArray:
+    """A batch at a time, on all threads. Decodes a dictionary."""
+
+    def convert_batch(batch: pa.Array) -> pa.Array:
+        return (batch.dictionary_decode() if pa.types.is_dictionary(batch.type) else batch).cast(target)
+
+    batches = [chunk.slice(start, batch_rows) for chunk in column.chunks for start in range(0, len(chunk), batch_rows)]
+    if len(batches) < 2 or threads < 2:
+        return pa.chunked_array(list(map(convert_batch, batches)), target)
+    with ThreadPoolExecutor(min(threads, len(batches)), "massively-duck-decode") as pool:
+        return pa.chunked_array(list(pool.map(convert_batch, batches)), target)
+
+
+def _converts(column: pa.ChunkedArray, target: pa.DataType, kind: SqlType) -> bool:
+    if kind.name == "ENUM":
+        return False  # Its dictionary must list every label, in order.
+    return column.type == target or (kind.name == "VARCHAR" and target in _TEXT) or kind.name == "TIMESTAMPTZ"
