@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from massively_duck.kernels.code import FALSE, Check, Code, Weight, both, choice, either, negated
+from massively_duck.kernels.coding import require_exact
 from massively_duck.kernels.value_tables import constant_number
 from massively_duck.kernels.values import INT128_LIMITS, Integer, Value, as_integer, from_code, signed_ctype
 from massively_duck.plan.expressions import Call
@@ -117,7 +118,8 @@ def _divide(row: Row, call: Call) -> Value | None:
     wraps = FALSE
     if x.low == call.type.limits[0] < 0 and y.low < 0:
         wraps = code.condition(f"(({x.text} == {code.scalar('limit', x.ctype, x.low)}) & ({y.text} == -1))")
-        code.fail_if(both(wraps, negated(null)), Check.OVERFLOW)
+        if call.name == "//":
+            code.fail_if(both(wraps, negated(null)), Check.OVERFLOW)
     size, divisor_size = max(-x.low, x.high), max(-y.low, y.high, 1)
     if call.name == "%":
         low, high = max(min(x.low, 0), 1 - divisor_size), min(max(x.high, 0), divisor_size - 1)
@@ -148,7 +150,7 @@ def _absolute(row: Row, call: Call) -> Value | None:
 
 
 def _sign(row: Row, call: Call) -> Value:
-    x = row.evaluate(call.args[0])
+    x = require_exact(row.evaluate(call.args[0]))
     return computed(row.code, call.type, f"({x.text} > 0) - ({x.text} < 0)", x.null, -1, 1)
 
 

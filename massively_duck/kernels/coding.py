@@ -11,9 +11,9 @@ from massively_duck.kernels.values import (
     Real,
     Value,
     code_of,
+    float_ctype,
     from_code,
     narrowest_ctype,
-    signed_ctype,
     unsigned_ctype,
 )
 from massively_duck.plan.decline import NotAccelerated
@@ -107,24 +107,18 @@ def require_exact(value: Value) -> Value:
 
 
 def exact_to_float(code: Code, value: Integer, target: SqlType) -> Real:
-    """An integer or decimal as DuckDB converts it."""
-    ctype, scale = "f32" if target.name == "FLOAT" else "f64", value.type.scale
+    """The nearest float to an integer or decimal, as in DuckDB."""
+    ctype, scale = float_ctype(target), value.type.scale
     limit, size = 2 ** EXACT_BITS[target.name], max(-value.low, value.high)
-    by_halves = size > 2**53 and (value.type.name == "HUGEINT" or value.type.width > 18)
-
-    def converted(text: str) -> str:
-        if by_halves:
-            return f"({ctype})to_double((i128)({text}))"
-        return f"({ctype})({'u64' if value.type.name == 'UBIGINT' else value.ctype})({text})"
-
-    text = converted(value.text)
+    text = f"({ctype})({'i64' if value.ctype == 'i128' else value.ctype}){value.text}"
     if scale:
-        divisor = code.scalar("scale", ctype, float(10**scale), of=value.text)
-        text = f"{text} / {divisor}"
-        if size >= limit:
-            wide = signed_ctype(min(value.low, -limit), max(value.high, 10**scale))
-            unit = code.scalar("unit", wide, 10**scale, of=value.text)
-            parts = f"{converted(f'{value.text} / {unit}')} + {converted(f'{value.text} % {unit}')} / {divisor}"
-            text = f"{value.text} > -{limit}ll && {value.text} < {limit}ll ? {text} : {parts}"
+        # One division of two exact floats rounds only once.
+        text = f"{text} / {code.scalar('scale', ctype, float(10**scale), of=value.text)}"
+    if value.ctype == "i128" or (scale and max(size, 5**scale) > limit):
+        code.weigh(Weight.HEAVY)
+        unit = code.scalar("unit", "u128", 10**scale, of=value.text) if scale else "1"
+        long_way = f"nearest_float<{ctype}>({value.text}, {unit})"
+        is_short = f"{value.text} > -{limit}ll && {value.text} < {limit}ll"
+        text = long_way if 5**scale > limit else f"{is_short} ? {text} : {long_way}"
     # With two bits to spare, different decimals stay different floats.
     return Real(target, code.let(ctype, text), value.null, exact=value if size < limit // 4 else None)

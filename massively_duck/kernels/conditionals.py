@@ -77,7 +77,9 @@ def _coalesce(row: Row, call: Call) -> Value:
     return replace(select(row, [negated(value.null) for value in values[:-1]], values), null=undecided)
 
 
-def _extreme(row: Row, call: Call) -> Value:
+def _extreme(row: Row, call: Call) -> Value | None:
+    if call.type.name == "INTERVAL":  # Only here does DuckDB order intervals field by field.
+        return None
     best, *others = row.evaluate_all(call.args)
     for other in others:
         better = less(row, other, best) if call.name == "least" else less(row, best, other)

@@ -84,10 +84,9 @@ def _round(row: Row, call: Call) -> Value | None:
         return None
     code, x = row.code, require_exact(row.evaluate(call.args[0]))
     unit = code.scalar("unit", "f64", 10.0 ** abs(digits))
-    scaled = f"round({x.text} * {unit}) / {unit}" if digits >= 0 else f"round({x.text} / {unit}) * {unit}"
-    rounded = code.let("f64", scaled)
-    text = f"is_finite({rounded}) ? {rounded} : {x.text if digits >= 0 else 0}"
-    return Real(call.type, code.let(x.ctype, text), x.null)
+    scaled = f"round_to_fraction({x.text}, {unit})" if digits >= 0 else f"round({x.text} / {unit}) * {unit}"
+    rounded = code.let(x.ctype, scaled)
+    return Real(call.type, code.let(x.ctype, f"is_finite({rounded}) ? {rounded} : {x.text}"), x.null)
 
 
 def _test(row: Row, call: Call) -> Value | None:

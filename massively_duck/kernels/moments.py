@@ -20,16 +20,19 @@ FORMULAS = {
     "stddev_pop": ("{n} == 1 ? 0 : sqrt({xx} / {n})", "{n} < 1"),
     "covar_samp": ("{xy} / ({n} - 1)", "{n} < 2"),
     "covar_pop": ("{xy} / {n}", "{n} < 1"),
-    "corr": ("{xy} / {n} / (sqrt({xx} / {n}) * sqrt({yy} / {n}))", "{n} < 1"),
+    "corr": ("({xx} == 0 || {yy} == 0 ? 0 : {xy}) / {n} / (sqrt({xx} / {n}) * sqrt({yy} / {n}))", "{n} < 1"),
     "regr_avgx": ("{x}", "{n} < 1"),
     "regr_avgy": ("{y}", "{n} < 1"),
     "regr_sxx": ("{n} == 1 ? 0 : {xx}", "{n} < 1"),
     "regr_syy": ("{n} == 1 ? 0 : {yy}", "{n} < 1"),
     "regr_sxy": ("{xy}", "{n} < 1"),
-    "regr_slope": ("{xy} / {xx}", "{n} < 1"),
-    "regr_intercept": ("{y} - {xy} / {xx} * {x}", "{n} < 2 || {xx} == 0 || !is_finite({xx})"),
+    "regr_slope": ("({xx} == 0 ? 0 : {xy}) / {xx}", "{n} < 1"),
+    "regr_intercept": ("{y} - {xy} / {xx} * {x}", "{n} < 2 || {xx} == 0 || !is_finite({xy} / {xx})"),
     "regr_r2": ("{yy} == 0 ? 1 : {xy} / {xx} * ({xy} / {yy})", "{n} < 2 || {xx} == 0"),
 }
+
+# The most that rounding can leave of 2^32 squares that should cancel, as they do for a constant.
+_NOISE = 2**32 * 2**-53
 
 _PRODUCTS = ("xx", "xy", "yy")
 
@@ -74,6 +77,6 @@ def _co_moment(update: Update, p: str, q: str, count: Term) -> Term:
 
     def read(group: Row) -> str:
         text = group.code.let("f64", f"{product(group)} - {p_total(group)} * {q_total(group)} / {count(group)}")
-        return f"{text} < 0 ? 0 : {text}" if p == q else text
+        return f"{text} < {product(group)} * {_NOISE} ? 0 : {text}" if p == q else text
 
     return read

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from massively_duck.kernels.arithmetic import affine, computed
+from massively_duck.kernels.arithmetic import affine, combine, computed, within
 from massively_duck.kernels.code import FALSE, Code
 from massively_duck.kernels.coding import encode, exact_to_float, optional
 from massively_duck.kernels.pipeline import Reader, Row
 from massively_duck.kernels.slots import source_row
 from massively_duck.kernels.sorting import Sorter, order_digits, refuse_text
+from massively_duck.kernels.temporal import finite_limits
 from massively_duck.kernels.update import Update
-from massively_duck.kernels.values import Integer, Real, Value, as_integer
-from massively_duck.plan.decline import NotAccelerated
+from massively_duck.kernels.values import Integer, Real, Value, as_integer, float_ctype
 from massively_duck.plan.expressions import AggregateCall, Const
 from massively_duck.plan.types import DOUBLE, SqlType
 
@@ -24,11 +24,7 @@ def takes(call: AggregateCall) -> bool:
     source = call.args[0].type
     if call.name == "quantile_disc":
         return call.type == source
-    return (
-        call.type.is_float
-        or (call.type == source and source.name == "DECIMAL")
-        or call.type.name in ("TIMESTAMP", "TIMESTAMPTZ")
-    )
+    return call.type.is_float or call.type.is_timestamp or (call.type == source and source.name in ("DECIMAL", "TIME"))
 
 
 def define(update: Update) -> Reader:
@@ -101,17 +97,22 @@ def _interpolated(code: Code, fraction: Const, count: str, at: Callable[[str], V
     low, high, share = at(f"(u32)floor({rank})"), at(f"(u32)ceil({rank})"), code.let("f64", f"{rank} - floor({rank})")
     if result.is_float:
         x, y = (exact_to_float(code, v, DOUBLE).text if isinstance(v, Integer) else v.text for v in (low, high))
-        ctype = "f32" if result.name == "FLOAT" else "f64"
-        return Real(result, code.let(ctype, f"{share} == 0 ? {x} : {x} * (1 - {share}) + {y} * {share}"), FALSE)
-    factor = _MICROS_A_DAY if low.type.name == "DATE" else 1
-    first, second = (affine(code, as_integer(value), result, factor) for value in (low, high))
-    if max(-first.low, first.high) >= 2**52:
-        raise NotAccelerated(
-            "unsupported_aggregate", "quantile_cont cannot interpolate values this large as DuckDB does."
-        )
-    if result.name == "DECIMAL":
-        text = f"(i64)({first.text} + ((i64){second.text} - {first.text}) * {share})"
+        text = f"{share} == 0 ? {x} : fma((f64){x}, 1 - {share}, {y} * {share})"
+        return Real(result, code.let(float_ctype(result), text), FALSE)
+    return _between(code, as_integer(low), as_integer(high), share, result)
+
+
+def _between(code: Code, first: Integer, second: Integer, share: str, result: SqlType) -> Integer:
+    """DuckDB interpolates times, short decimals and long decimals each in its own way."""
+    if first.type.name == "DATE":
+        finite = (within(code, value, finite_limits(value.type)) for value in (first, second))
+        first, second = (affine(code, value, result, _MICROS_A_DAY) for value in finite)
+    if result.name == "DECIMAL" and result.width <= 18:
+        start = f"(f64){first.text}"
+        text = f"{share} == 0 ? {first.text} : (i64)fma((f64){second.text} - {start}, {share}, {start})"
     else:
-        text = f"(i64)round({first.text} * (1 - {share}) + {second.text} * {share})"
-    # Rounding can carry the result just past either end.
-    return computed(code, result, text, FALSE, first.low - 1, first.high + 1)
+        part = f"to_double({combine(code, '-', second, first, result).text}) * {share}"
+        text = f"{first.text} + whole_part({part if result.name == 'DECIMAL' else f'round({part})'})"
+    # Rounding to 53 bits can carry the result a little past either end.
+    slack = max(-first.low, first.high) >> 50
+    return within(code, computed(code, result, text, FALSE, first.low - slack, first.high + slack), result.limits)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from massively_duck.kernels import arithmetic, casts, comparisons, conditionals, floats, strings, temporal
 from massively_duck.kernels.code import FALSE, TRUE, Code
+from massively_duck.kernels.infinities import around_infinities
 from massively_duck.kernels.value_tables import look_up
 from massively_duck.kernels.values import Integer, Real, Value, float_ctype, signed_ctype
 from massively_duck.plan.decline import NotAccelerated
@@ -45,7 +46,7 @@ def constant(code: Code, const: Const) -> Value:
 
 def call(row: Row, expr: Call) -> Value:
     if expr.type.can_be_resident:
-        for function in (*_FUNCTIONS.get(expr.name, ()), look_up, temporal.look_up_by_period):
+        for function in (*_FUNCTIONS.get(expr.name, ()), look_up, temporal.look_up_by_period, around_infinities):
             value = function(row, expr)
             if value is not None:
                 return value

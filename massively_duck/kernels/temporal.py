@@ -17,7 +17,7 @@ from massively_duck.kernels.value_tables import (
     read_table,
     varying_argument,
 )
-from massively_duck.kernels.values import Integer, Real, Value, as_integer, code_of, from_code
+from massively_duck.kernels.values import Integer, Real, Value, as_integer, boolean, code_of, from_code
 from massively_duck.plan.expressions import Call, Expr
 from massively_duck.plan.types import BIGINT, TICKS_PER_SECOND, SqlType
 
@@ -51,12 +51,18 @@ _FORMAT_GRAINS = {**dict.fromkeys("aAwudbhBmyYGjUVWx%", DAY), **dict.fromkeys("H
 # A part of a time of day: its length, and how many there are before it starts again.
 _CLOCK_PARTS = {"hour": (HOUR, 24), "minute": (MINUTE, 60), "second": (1, 60)}
 
+# DuckDB binds these, and raises at the first row.
+_MISSING_CASTS = {("TIMESTAMP_NS", "TIMESTAMP_S")}
+
+# Monday 3 January 2000, from which `time_bucket` counts fixed lengths of time.
+_BUCKET_ORIGIN = 10_959 * DAY * 10**6
+
 
 def _ticks(sql_type: SqlType) -> int:
     return TICKS_PER_SECOND.get(sql_type.name, 10**6)
 
 
-def _finite_limits(sql_type: SqlType) -> tuple[int, int]:
+def finite_limits(sql_type: SqlType) -> tuple[int, int]:
     """Inside the infinities, and far enough inside that DuckDB's own calendar arithmetic does not overflow."""
     if sql_type.name == "DATE":
         return -(10**8), 10**8
@@ -66,7 +72,7 @@ def _finite_limits(sql_type: SqlType) -> tuple[int, int]:
 
 def _finite(row: Row, expr: Expr) -> Integer | None:
     value = as_integer(row.evaluate(expr))
-    low, high = _finite_limits(value.type)
+    low, high = finite_limits(value.type)
     return value if low <= value.low and value.high <= high else None
 
 
@@ -81,14 +87,22 @@ def _cast(row: Row, call: Call) -> Value | None:
     value = _finite(row, call.args[0])
     if value is None:
         return None
-    if target.name == "TIME":
-        return _clock_part(row.code, value, 1, DAY * 10**6, target) if source.name == "TIMESTAMP" else None
-    if target.name == "DATE":
-        if source.name == "TIMESTAMP_NS" and value.low < 0:
+    code = row.code
+    if source.name == "DATE":
+        if target.name == "TIME":
             return None
-        return divided(row.code, value, DAY * _ticks(source), "floor", target)
-    factor = DAY * _ticks(target) if source.name == "DATE" else _ticks(target) // _ticks(source)
-    return within(row.code, affine(row.code, value, target, factor), _finite_limits(target)) if factor else None
+        return within(code, affine(code, value, target, DAY * _ticks(target)), finite_limits(target))
+    if (source.name, target.name) in _MISSING_CASTS:
+        return None
+    if _ticks(target) < _ticks(source):
+        value = divided(code, value, _ticks(source) // _ticks(target), "round", target)
+    else:
+        value = affine(code, value, target, _ticks(target) // _ticks(source))
+    if target.name == "TIME":
+        return _clock_part(code, value, 1, DAY * 10**6, target)
+    if target.name == "DATE":
+        return divided(code, value, DAY * 10**6, "floor", target)
+    return within(code, value, finite_limits(target))
 
 
 def _fixed_micros(expr: Expr) -> int | None:
@@ -107,7 +121,7 @@ def _shift(row: Row, call: Call) -> Value | None:
         if x is None or y is None:
             return None
         result = combine(code, call.name, x, y, call.type)
-        return within(code, result, _finite_limits(call.type)) if call.type.name == "DATE" else result
+        return within(code, result, finite_limits(call.type)) if call.type.name == "DATE" else result
     if kinds not in (("DATE", "INTERVAL"), ("TIMESTAMP", "INTERVAL")):
         return None
     micros, value = _fixed_micros(call.args[1]), _finite(row, call.args[0])
@@ -115,13 +129,13 @@ def _shift(row: Row, call: Call) -> Value | None:
         return None
     factor = DAY * 10**6 if kinds[0] == "DATE" else 1
     shifted = affine(code, value, call.type, factor, micros if call.name == "+" else -micros)
-    return within(code, shifted, _finite_limits(call.type))
+    return within(code, shifted, finite_limits(call.type))
 
 
 def _ignores_zone(value: Integer, seconds: int) -> bool:
     if value.type.name == "TIMESTAMPTZ":
         return seconds <= MINUTE and value.low >= _WHOLE_MINUTE_ZONES_SINCE * 10**6
-    return value.type.name in ("TIMESTAMP", "TIME")
+    return _is_local(value.type) or value.type.name == "TIME"
 
 
 def _clock_part(code: Code, value: Integer, unit: int, count: int, sql_type: SqlType) -> Integer:
@@ -134,7 +148,9 @@ def _clock(row: Row, call: Call) -> Value | None:
     value = _finite(row, call.args[0]) if call.args[0].type.name.startswith("TIME") else None
     if value is None or not _ignores_zone(value, seconds * count):
         return None
-    return _clock_part(row.code, value, seconds * 10**6, count, call.type)
+    if (call.name, value.type.name) == ("hour", "TIME"):  # 24:00:00 is a time.
+        return divided(row.code, value, HOUR * 10**6, "floor", call.type)
+    return _clock_part(row.code, value, seconds * _ticks(value.type), count, call.type)
 
 
 def _unit(expr: Expr) -> str:
@@ -155,7 +171,7 @@ def _truncate(row: Row, call: Call) -> Value | None:
     value = _finite(row, call.args[1])
     if value is None or not _ignores_zone(value, _UNITS[unit]):
         return None
-    return _floored(row.code, value, _UNITS[unit] * 10**6)
+    return _floored(row.code, value, _UNITS[unit] * _ticks(call.type))
 
 
 def _bucket_seconds(call: Call) -> int | None:
@@ -165,9 +181,12 @@ def _bucket_seconds(call: Call) -> int | None:
 
 
 def _time_bucket(row: Row, call: Call) -> Value | None:
-    seconds = _bucket_seconds(call)
-    value = _finite(row, call.args[1]) if seconds and call.type.name == "TIMESTAMP" else None
-    return _floored(row.code, value, seconds * 10**6) if seconds and value else None
+    width = _fixed_micros(call.args[0]) if len(call.args) == 2 and call.type.name == "TIMESTAMP" else None
+    value = _finite(row, call.args[1]) if width and 0 < width < _BUCKET_ORIGIN else None
+    if value is None or width is None:
+        return None
+    code, offset = row.code, _BUCKET_ORIGIN % width
+    return affine(code, _floored(code, affine(code, value, call.type, add=-offset), width), call.type, add=offset)
 
 
 def _difference(row: Row, call: Call) -> Value | None:
@@ -175,7 +194,7 @@ def _difference(row: Row, call: Call) -> Value | None:
     if (kind, unit) != ("DATE", "day") and (kind != "TIMESTAMP" or unit not in ("day", "hour", "minute", "second")):
         return None
     start, end = _finite(row, call.args[1]), _finite(row, call.args[2])
-    if start is None or end is None or (kind == "TIMESTAMP" and min(start.low, end.low) < 0):
+    if start is None or end is None:
         return None
     length = 1 if kind == "DATE" else _UNITS[unit] * 10**6
     start, end = (divided(row.code, value, length, "floor", call.type) for value in (start, end))
@@ -189,6 +208,28 @@ def _epoch(row: Row, call: Call) -> Value | None:
     if call.name == "epoch_us":
         return replace(value, type=call.type)
     return Real(call.type, row.code.let("f64", f"(f64){value.text} / 1e6"), value.null)
+
+
+def infinity(sql_type: SqlType) -> int | None:
+    """The physical value of a type's `infinity`. Its negative is `-infinity`."""
+    return sql_type.limits[1] if sql_type.name == "DATE" or sql_type.is_timestamp else None
+
+
+def ticks_a_day(sql_type: SqlType) -> int:
+    return 1 if sql_type.name == "DATE" else DAY * _ticks(sql_type)
+
+
+def is_infinite(code: Code, value: Integer) -> str:
+    end = code.scalar("infinity", "i64", value.type.limits[1], of=value.text)
+    return code.condition(f"(({value.text} == {end}) | ({value.text} == -{end}))")
+
+
+def _test(row: Row, call: Call) -> Value | None:
+    if infinity(call.args[0].type) is None:
+        return None
+    value = as_integer(row.evaluate(call.args[0]))
+    infinite = is_infinite(row.code, value)
+    return boolean(row.code, infinite if call.name == "isinf" else negated(infinite), value.null)
 
 
 def _normalize(row: Row, call: Call) -> Value:
@@ -242,6 +283,7 @@ FUNCTIONS = {
     **dict.fromkeys(("+", "-"), _shift),
     **dict.fromkeys(("date_diff", "datediff"), _difference),
     **dict.fromkeys(("epoch", "epoch_us"), _epoch),
+    **dict.fromkeys(("isfinite", "isinf"), _test),
     "normalized_interval": _normalize,
     "date_trunc": _truncate,
     "time_bucket": _time_bucket,

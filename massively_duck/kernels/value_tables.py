@@ -16,7 +16,7 @@ from massively_duck.kernels.supplies import Supplies
 from massively_duck.kernels.values import Integer, Value, code_of
 from massively_duck.plan.expressions import Call, Const, Expr, Ref, refs, substitute
 from massively_duck.plan.physical import INT128, pack, physical_dtype, to_arrow
-from massively_duck.plan.render_expression import expression_sql
+from massively_duck.plan.render_expression import builtin, expression_sql, fits_arrow, quote_text
 from massively_duck.plan.types import SqlType
 from massively_duck.store.column import Column
 
@@ -118,14 +118,15 @@ def _tabulate(supplies: Supplies, expr: Expr, arrays: list[pa.Array]) -> _Table:
     first, *others = (expression_sql(expr, {column: f"CAST({x} AS {column.type.sql})"}) for x in domain.column_names)
     checked = first
     if others:
-        checked = f"CASE WHEN ({first}) IS NOT DISTINCT FROM ({others[0]}) THEN {first} ELSE error('uneven') END"
+        uneven = builtin("error", quote_text("uneven"))
+        checked = f"CASE WHEN ({first}) IS NOT DISTINCT FROM ({others[0]}) THEN {first} ELSE {uneven} END"
     try:
-        results, raised = supplies.session.evaluate(checked, domain), False
+        results, raised = supplies.session.evaluate(fits_arrow(checked, expr.type), domain), False
     except duckdb.InterruptException:
         raise
     except duckdb.Error:
         lenient = f"CASE WHEN ({first}) = ({others[0]}) THEN {first} END" if others else first
-        results, raised = supplies.session.evaluate(f"TRY({lenient})", domain), True
+        results, raised = supplies.session.evaluate(fits_arrow(f"TRY({lenient})", expr.type, "NULL"), domain), True
     table = _Table(supplies.encode(results.column(0), expr.type, dictionary=True), raised)
     assert table.results.rows == len(domain)
     return table

@@ -10,6 +10,9 @@ from massively_duck.plan.expressions import AggregateCall, Call, Const, Expr, Re
 from massively_duck.plan.literals import EPOCH_ORDINAL, split_interval
 from massively_duck.plan.types import NULL, TICKS_PER_SECOND, VARCHAR, SqlType
 
+# Arrow counts an interval's time in 64-bit nanoseconds.
+_ARROW_HOURS = 2**63 // (3600 * 10**9)
+
 _INFIX = {
     **{name: name for name in ("=", "<>", "<", "<=", ">", ">=")},
     "is_distinct": "IS DISTINCT FROM",
@@ -53,6 +56,13 @@ def expression_sql(expr: Expr, names: Mapping[Ref, str]) -> str:
     if isinstance(expr, Const):
         return _constant_sql(expr)
     return _call_sql(expr, names)
+
+
+def fits_arrow(text: str, sql_type: SqlType, otherwise: str = "system.main.error('The interval is too long.')") -> str:
+    """The value of `text`, unless DuckDB would wrap it silently on the way to Arrow."""
+    if sql_type.name != "INTERVAL":
+        return text
+    return f"CASE WHEN {builtin('abs', builtin('hour', text))} >= {_ARROW_HOURS} THEN {otherwise} ELSE {text} END"
 
 
 def order_sql(order: Sequence[SortKey], names: Mapping[Ref, str]) -> str:

@@ -1,5 +1,10 @@
 // Comparisons and conversions that follow DuckDB's rules.
 
+#ifndef __CUDACC__
+extern "C" double fma(double, double, double);
+INLINE i32 __clzll(i64 x) { return x ? __builtin_clzll(x) : 64; }
+#endif
+
 // NaN equals itself and is the greatest value.
 template <class F> INLINE bool float_equal(F x, F y) { return (x == y) | ((x != x) & (y != y)); }
 template <class F> INLINE bool float_less(F x, F y) { return (x < y) | ((x == x) & (y != y)); }
@@ -26,13 +31,41 @@ INLINE f32 float_of_code(u32 code) {
   return __uint_as_float(code == 0xFF800001u ? 0x7FC00000u : code >> 31 ? code ^ 1u << 31 : ~code);
 }
 
-// DuckDB converts a 128-bit integer half by half, which can round twice.
-INLINE f64 to_double(i128 x) {
-  i64 high = x >> 64;
-  return high == -1 ? -(f64)~(u64)x - 1 : (f64)(u64)x + (f64)high * 18446744073709551616.0;
+INLINE i32 leading_zeros(u128 x) { return x >> 64 ? __clzll((i64)(x >> 64)) : 64 + __clzll((i64)x); }
+
+// The float nearest to `x / unit`. The quotient is taken to 62 bits, the last of which says whether any was dropped.
+template <class F> INLINE F nearest_float(i128 x, u128 unit) {
+  const u128 size = x < 0 ? -(u128)x : x, whole = size / unit;
+  u128 rest = size - whole * unit;
+  i32 exponent = greater(66 - leading_zeros(whole), 0);
+  u64 bits = whole >> exponent;
+  const bool dropped = (u128)bits << exponent != whole;
+  NO_UNROLL while (rest && !(bits >> 61)) {
+    const i32 shift = lesser(__clzll((i64)bits) - 2, leading_zeros(rest));
+    const u128 more = (rest << shift) / unit;
+    bits = bits << shift | (u64)more, rest = (rest << shift) - more * unit, exponent -= shift;
+  }
+  const F nearest = (F)(i64)(bits | (dropped || rest)) * word_float((u64)(1023 + exponent) << 52);
+  return x < 0 ? -nearest : nearest;
 }
+
+// Rounds half away from zero to a multiple of 1 / `unit`. The product's own rounding error settles what looks like a tie.
+INLINE f64 round_to_fraction(f64 x, f64 unit) {
+  const f64 scaled = x * unit, whole = round(scaled);
+  const bool short_of_half = (fabs(whole - scaled) == 0.5) & (fma(x, unit, -scaled) * scaled < 0);
+  return (short_of_half ? trunc(scaled) : whole) / unit;
+}
+
+INLINE f64 to_double(i128 x) { return x == (i64)x ? (f64)(i64)x : nearest_float<f64>(x, 1); }
 INLINE f64 to_double(i64 x) { return x; }
 INLINE f64 to_double(i32 x) { return x; }
+
+// Toward zero, for a size under 2^127.
+INLINE i128 whole_part(f64 x) {
+  const f64 word = 18446744073709551616.0, high = floor(fabs(x) / word);
+  const i128 size = (u128)(u64)high << 64 | (u64)(fabs(x) - high * word);
+  return x < 0 ? -size : size;
+}
 
 template <class T> INLINE T floor_divide(T x, T positive) { return x / positive - (x % positive < 0); }
 

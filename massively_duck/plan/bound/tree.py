@@ -155,8 +155,10 @@ class TreeImport:
     def _window(self, entry: Json) -> Imported:
         node, columns = self._input(entry)
         calls = [import_window(each, columns, self.scalars) for each in entry["expressions"]]
-        added = [self.numbering.column(window.function.type) for window in calls]
-        return Window(node, tuple(zip(added, calls, strict=True))), columns + added
+        # QUALIFY by an alias repeats the call.
+        added = {window: self.numbering.column(window.function.type) for window in dict.fromkeys(calls)}
+        named = tuple((ref, window) for window, ref in added.items())
+        return Window(node, named), columns + [added[window] for window in calls]
 
     def _unnest(self, entry: Json) -> Imported:
         node, columns = self._input(entry)

@@ -14,7 +14,7 @@ from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import INEXPRESSIBLE, Call, Const, Expr
 from massively_duck.plan.logic import call
 from massively_duck.plan.operators import Node
-from massively_duck.plan.render_expression import expression_sql
+from massively_duck.plan.render_expression import expression_sql, fits_arrow
 from massively_duck.plan.session import Session
 from massively_duck.plan.traverse import expressions, map_expressions, nodes, rewrite
 from massively_duck.plan.types import SqlType
@@ -65,7 +65,7 @@ def _travels_as_text(sql_type: SqlType) -> bool:
 
 def _exported(constant: Call) -> str:
     text = expression_sql(constant, {})
-    return f"CAST({text} AS VARCHAR)" if _travels_as_text(constant.type) else text
+    return f"CAST({text} AS VARCHAR)" if _travels_as_text(constant.type) else fits_arrow(text, constant.type)
 
 
 def _constant(column: pa.ChunkedArray, sql_type: SqlType) -> Const:
