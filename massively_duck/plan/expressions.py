@@ -18,9 +18,6 @@ class Ref:
     def __hash__(self) -> int:
         return self.id
 
-    def __hash__(self) -> int:
-        return self.id
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Const:
