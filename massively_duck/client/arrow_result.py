@@ -1,4 +1,4 @@
-"""Large results for callers who want Arrow, which need not be copied through DuckDB only to be renamed."""
+"""Results for callers who want Arrow, which need not be copied through DuckDB only to be renamed."""
 
 from __future__ import annotations
 
@@ -43,7 +43,8 @@ def as_exported(plan: QueryPlan, table: pa.Table, schema: pa.Schema, batch_rows:
         column if column.type == target else convert(column, target, batch_rows, threads)
         for column, target in zip(columns, schema.types, strict=True)
     ]
-    return pa.Table.from_batches(pa.Table.from_arrays(converted, schema=schema).to_batches(batch_rows), schema)
+    whole = pa.Table.from_arrays(converted, schema=schema)
+    return whole if 0 < whole.num_rows <= batch_rows else pa.Table.from_batches(whole.to_batches(batch_rows), schema)
 
 
 def convert(column: pa.ChunkedArray, target: pa.DataType, batch_rows: int, threads: int) -> pa.ChunkedArray:

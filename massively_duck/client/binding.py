@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from massively_duck.client import native, origins
@@ -18,7 +19,8 @@ from massively_duck.client.syntax import load_json
 from massively_duck.execute.support import unsupported
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.operators import TableName
-from massively_duck.plan.query import plan_query
+from massively_duck.plan.ordering import Ordering
+from massively_duck.plan.query import QueryPlan, plan_query
 from massively_duck.routing.router import Prepared
 from massively_duck.store.source import Version
 from massively_duck.store.sources.files import Files
@@ -71,6 +73,10 @@ class Binding:
     held: list[object] = field(default_factory=list)
     is_timeless: bool | None = None
     answered_in_arrow: bool = False
+
+    @cached_property
+    def ordered(self) -> tuple[Ordering, QueryPlan] | None:
+        return self.prepared.plan.after_ordering()
 
     def files_are_unchanged(self) -> bool:
         return all(isinstance(files, Files) and files.look() == version for files, version in self.files.items())
@@ -135,13 +141,17 @@ def serialise(session: Session, text: str, stamp: Stamp, expect_stand_ins: bool 
     return Bound(plan_json, tables, stand_ins)
 
 
+def heading_key(session: Session, text: str, stamp: Stamp) -> Hashable:
+    return shape_of(text), stamp, session.is_plain_cursor or session.number
+
+
 def bind(session: Session, sql: str, parameters: Any, known: tuple[Any, ...] | None = None) -> Binding:
     """Raises `NotAccelerated`. `known` is a relation's (catalog state, names, types), which may save a bind."""
     if len(sql) > MOST_CHARACTERS:
         raise NotAccelerated("too_large", f"The statement is longer than {MOST_CHARACTERS:,} characters.")
     database, stamp, is_committed = session.database, stamp_of(session), sees_committed_catalog(session)
     text = native.with_literals(sql, parameters) if parameters else sql
-    shape = shape_of(text), stamp, session.is_plain_cursor or session.number
+    shape = heading_key(session, text, stamp)
     like = database.headings.get(shape)
     try:
         plan_json, tables, stand_ins = serialise(session, text, stamp, like is not None and like.has_stand_ins)

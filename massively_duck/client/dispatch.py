@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import duckdb
 
+from massively_duck.client import binding as binder
 from massively_duck.client import native
 from massively_duck.client.accelerate import Attempt, cached_binding, statement_key
 from massively_duck.client.binding import NO_AGGREGATE, Binding, Declined, stamp_of
@@ -129,6 +130,10 @@ class Dispatcher:
             template = database.relations.get(key)
             binding = None if template is None else self._still_bound(template.key)
             if template is not None and binding is not None:
+                return native.known_relation(self, template, alias, binding.names, binding.types or [])
+            if template is None and not parameters and (binding := self._bound_at_once(query)) is not None:
+                template = native.Template(binding.text, native.query_step(binding.text), None)
+                database.relations.keep(key, template)
                 return native.known_relation(self, template, alias, binding.names, binding.types or [])
             if not session.has_functions and effect_of(query).calls_functions:
                 self._install_functions(session)
@@ -326,13 +331,34 @@ class Dispatcher:
         raise NotAccelerated(decision.reason, decision.detail)
 
     def _still_bound(self, key: Hashable | None) -> Binding | None:
-        session = self.session
-        if session.closed or not session.is_in_autocommit or not session.database.watch.is_settled():
-            return None
         try:
-            return cached_binding(session, key)
+            return cached_binding(self.session, key) if self._may_trust() else None
         except duckdb.Error:
             return None
+
+    def _bound_at_once(self, query: str) -> Binding | None:
+        """A query like one that was planned before is planned now, which spares `sql()` a bind of its own."""
+        session, effect = self.session, effect_of(query)
+        if effect.kind != "query" or not effect.may_aggregate or effect.calls_functions or not self._may_trust():
+            return None
+        text = native.strip_semicolons(query)
+        try:
+            like = session.database.headings.get(binder.heading_key(session, text, stamp_of(session)))
+            if like is None or like.has_stand_ins or self._obstacle(text, text) is not None:
+                return None
+            binding = cached_binding(session, text) or binder.bind(session, text, None)
+        except duckdb.InterruptException:
+            raise
+        except Exception:
+            return None  # The usual path meets the same failure, and reports it.
+        if not binding.is_reusable:
+            return None
+        session.bindings.keep(text, binding)
+        return binding
+
+    def _may_trust(self) -> bool:
+        session = self.session
+        return not session.closed and session.is_in_autocommit and session.database.watch.is_settled()
 
     def _last_statement(self, script: str) -> str | None:
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +14,7 @@ import pyarrow as pa
 from massively_duck.client.arrow_result import ArrowResult, as_exported, convert, only_renames
 from massively_duck.client.results import SLOTS, ResultFunctions, Slot
 from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.query import QueryPlan
 from massively_duck.plan.render_expression import quote_name
 from massively_duck.store.freshness.link import ArrowRows, Link
 
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 # A prepared call of a UDF beat an Arrow scan, which must be bound and planned every time, at every size up to one
 # batch. Past that a scan runs on several threads. A connection also holds the UDF's rows until its next result.
 MOST_UDF_VALUES = 500_000
-# From here on, copying rows through DuckDB costs more than the statement that asks how it would export them.
-DIRECT_FROM_VALUES = 30_000
+# Arrow sorts on one thread, and DuckDB on all of them.
+MOST_ORDERED_ROWS = 100_000
 # DuckDB scans one batch on one thread. This is its row group, and so its own unit of parallel work.
 SCAN_BATCH_ROWS = 122_880
 MOST_PREPARED = 256
@@ -66,7 +67,8 @@ class Handback:
         self._functions = functions
         self._slots: list[Slot] = []
         self._scans: list[Any] = []
-        self._by_binding: weakref.WeakKeyDictionary[Binding, _Rest] = weakref.WeakKeyDictionary()
+        self._by_binding: weakref.WeakKeyDictionary[Binding, tuple[QueryPlan, _Rest]] = weakref.WeakKeyDictionary()
+        self._exports: dict[Hashable, tuple[Any, pa.Schema]] = {}
         self._by_text: dict[str, _Rest] = {}
         self._stamp: object = None
         self._free_names: list[str] = []
@@ -88,51 +90,54 @@ class Handback:
             self._scans = []
             for slot in self._slots:
                 slot.is_awaited = False
+        self._forget_if_stale(binding)
         plan = binding.prepared.plan
-        is_direct = (
-            tables[0].num_columns * tables[0].num_rows >= DIRECT_FROM_VALUES
-            and delivery.format == "arrow"
-            and not delivery.before
-            and only_renames(plan)
-        )
-        if not is_direct and all(map(_suits_a_udf, tables)):
+        if binding.ordered and (tables[0].num_rows <= MOST_ORDERED_ROWS or not binding.ordered[0].keys):
+            ordering, plan = binding.ordered
+            tables = [ordering.apply(tables[0])]
+        is_direct = delivery.format == "arrow" and not delivery.before and only_renames(plan)
+        if is_direct and (result := self._direct(binding, plan, tables[0], delivery, threads)):
+            return _Rest("", "", result=result)
+
+        if all(map(_suits_a_udf, tables)):
             while len(self._slots) < len(tables):
                 self._slots.append(self._functions.take_slot())
-            rest = self._by_binding.get(binding) or self._render(binding)
+            known = self._by_binding.get(binding)
+            rest = known[1] if known and known[0] is plan else self._render(binding, plan)
             if rest is not None:
                 for slot, table in zip(self._slots, tables, strict=False):
                     slot.fill(table)
-                # A prepared statement would keep the clock's reading, or a list of files.
-                if rest.has_run and not (delivery.before or plan.reads_clock or binding.from_items):
+                if rest.has_run and not (delivery.before or plan.reads_clock):
                     if rest.name is None or rest.counts != counts:
                         self._prepare(rest, counts)
                     return rest
                 rest.has_run = True
                 return _Rest(delivery.before + rest.sql + delivery.after, "")
 
-        if not is_direct:
-            tables = [_for_scanning(table, threads) for table in tables]
-        scans = [self._link.hold(ArrowRows(table, SCAN_BATCH_ROWS)) for table in tables]
-        sql = plan.render([quote_name(scan.name) for scan in scans], binding.from_items)
-        if is_direct and (result := self._direct(binding, tables[0], sql, scans, delivery, threads)):
-            return _Rest(sql, "", result=result)
-        self._check(sql, binding)
-        self._scans = scans
+        sql, self._scans = self._over_scans(binding, plan, [_for_scanning(table, threads) for table in tables])
         return _Rest(delivery.before + sql + delivery.after, "")
 
-    def _direct(
-        self, binding: Binding, table: pa.Table, sql: str, scans: list[Any], delivery: Delivery, threads: int
-    ) -> ArrowResult | None:
-        link = self._link
+    def _over_scans(self, binding: Binding, plan: QueryPlan, tables: Sequence[pa.Table]) -> tuple[str, list[Any]]:
+        """The rest of the query, and the handles that it reads for as long as they live."""
+        scans = [self._link.hold(ArrowRows(table, SCAN_BATCH_ROWS)) for table in tables]
+        sql = plan.render([quote_name(scan.name) for scan in scans], binding.from_items)
         self._check(sql, binding)
-        empty = link.submit(f"{sql} LIMIT 0", None, "arrow")
-        description, schema = empty.description, empty.arrow_table().schema
-        exported = as_exported(binding.prepared.plan, table, schema, delivery.batch_size, threads)
-        if exported is None:
-            return None
-        return ArrowResult(
-            exported, description, lambda: scans and link.submit(sql, None, "arrow", delivery.batch_size)
-        )
+        return sql, scans
+
+    def _direct(
+        self, binding: Binding, plan: QueryPlan, table: pa.Table, delivery: Delivery, threads: int
+    ) -> ArrowResult | None:
+        def through_duckdb(rows: pa.Table = table) -> Any:
+            sql, self._scans = self._over_scans(binding, plan, [rows])
+            return self._link.submit(sql, None, "arrow", delivery.batch_size)
+
+        # How DuckDB exports these names and types depends on its settings, so it is asked once.
+        export = self._exports.get((plan.names, plan.types))
+        if export is None:
+            empty = through_duckdb(table.slice(0, 0))
+            export = self._exports[plan.names, plan.types] = empty.description, empty.arrow_table().schema
+        exported = as_exported(plan, table, export[1], delivery.batch_size, threads)
+        return None if exported is None else ArrowResult(exported, export[0], through_duckdb)
 
     def run(self, rest: _Rest, delivery: Delivery) -> Any:
         if rest.result is not None:
@@ -146,14 +151,15 @@ class Handback:
         """The number of the statement that last ran, if it counted and its UDF has been called; otherwise 0."""
         return self._slots[0].query_id
 
-    def _render(self, binding: Binding) -> _Rest | None:
-        if self._stamp != binding.stamp or len(self._by_text) >= MOST_PREPARED:
+    def _forget_if_stale(self, binding: Binding) -> None:
+        if self._stamp != binding.stamp or len(self._by_text) + len(self._exports) >= MOST_PREPARED:
+            self._exports.clear()
             self._free_names += [rest.name for rest in self._by_text.values() if rest.name]
             self._by_text.clear()
             self._by_binding.clear()
             self._stamp = binding.stamp
 
-        plan = binding.prepared.plan
+    def _render(self, binding: Binding, plan: QueryPlan) -> _Rest | None:
         names = [self._functions.name([ref.type for ref in fragment.root.output]) for fragment in plan.fragments]
         calls = [f"system.main.{name}({slot.number})" for name, slot in zip(names, self._slots, strict=False)]
         sql = plan.render([f"(SELECT unnest({call}, max_depth := 2))" for call in calls], binding.from_items)
@@ -165,7 +171,7 @@ class Handback:
                 return None  # A transaction does not see a UDF that was made after its snapshot.
             counted_call = f"{calls[0][:-1]} + {SLOTS} * $1::UBIGINT)"
             rest = self._by_text[sql] = _Rest(sql, sql.replace(calls[0], counted_call))
-        self._by_binding[binding] = rest
+        self._by_binding[binding] = plan, rest
         return rest
 
     def _check(self, sql: str, binding: Binding) -> None:

@@ -219,6 +219,10 @@ class Template(NamedTuple):
     parameters: Any
 
 
+def query_step(text: str) -> Any:
+    return _relation.Sql(text)
+
+
 def query_parts(relation: Any) -> tuple[Any, Any] | None:
     if relation is None or type(relation._step) is not _relation.Sql or relation._handles:
         return None

@@ -47,8 +47,7 @@ _HARMLESS_PRAGMA = (
 _QUERY_WORDS = {"select", "from", "with", "values", "table", "pivot", "unpivot", "pivot_wider", "pivot_longer"}
 
 # First word, the pattern from there on, and what it does; a target's name fills the writes. The first match counts.
-_RULES: dict[str, list[tuple[re.Pattern[str], Kind, tuple[str, ...]]]] = {}
-_TABLE: tuple[tuple[str, str, Kind, tuple[str, ...]], ...] = (
+_RULES: tuple[tuple[str, str, Kind, tuple[str, ...]], ...] = (
     ("insert", rf"insert\s+(?:or\s+ignore\s+)?into\s+{_TARGET}(?!.*\bconflict\b)", "other", ("append",)),
     ("insert", rf"insert\s+(?:or\s+\w+\s+)?into\s+{_TARGET}", "other", ("rewrite",)),
     ("update", rf"update\s+{_TARGET}", "other", ("rewrite",)),
@@ -79,9 +78,7 @@ _TABLE: tuple[tuple[str, str, Kind, tuple[str, ...]], ...] = (
     ("rollback abort", r"\w+(?:\s+transaction|\s+work)?\s*$", "rollback", ()),
     ("insert update delete truncate merge copy create alter drop explain execute", "", "other", ("anything",)),
 )
-for _words, _pattern, _kind, _writes in _TABLE:
-    for _word in _words.split():
-        _RULES.setdefault(_word, []).append((re.compile(_pattern, re.DOTALL), _kind, _writes))
+_WHOLESALE = {"schema": SCHEMA, "anything": ANYTHING}
 
 _WRITING_WORDS = ("insert", "update", "delete", "merge", "truncate", "copy")
 # Table functions that write, or serve the database to others, from inside a SELECT.
@@ -124,7 +121,7 @@ def _effect(sql: str) -> Effect:
         if "checkpoint" in text and not {"checkpoint", "force_checkpoint"}.isdisjoint(_CALL.findall(text)):
             return Effect("checkpoint")
         return Effect("query", (), _may_aggregate(text), calls_functions)
-    for pattern, kind, changes in _RULES.get(word, ()):
+    for pattern, kind, changes in _rules_for(word):
         if match := pattern.match(text, first.start(1)):
             target = match[1] if pattern.groups else ""
             if target.startswith('"'):
@@ -138,8 +135,14 @@ def _effect(sql: str) -> Effect:
     return UNKNOWN._replace(calls_functions=calls_functions, makes_trigger="trigger" in text)
 
 
-_WHOLESALE = {"schema": SCHEMA, "anything": ANYTHING}
 _cached_effect = lru_cache(maxsize=1024)(_effect)
+
+
+@lru_cache(maxsize=64)
+def _rules_for(word: str) -> list[tuple[re.Pattern[str], Kind, tuple[str, ...]]]:
+    """Compiled at first use, to keep the import quick."""
+    rules = (rule for rule in _RULES if word in rule[0].split())
+    return [(re.compile(pattern, re.DOTALL), kind, changes) for _, pattern, kind, changes in rules]
 
 
 def _may_aggregate(text: str) -> bool:

@@ -117,6 +117,8 @@ class Link:
                 result = self.raw._submit(sql, values, format, batch_size)
             statements = 1
             return result
+        except RuntimeError as error:
+            raise _as_interrupt(error) from None
         finally:
             self.census.finish(statements)
 
@@ -127,6 +129,8 @@ class Link:
         try:
             self.raw.execute(statement)
             statements = 1
+        except RuntimeError as error:
+            raise _as_interrupt(error) from None
         finally:
             self.census.finish(statements)
 
@@ -174,6 +178,11 @@ class Link:
             yield
         finally:
             self.rows("ROLLBACK")
+
+
+def _as_interrupt(error: RuntimeError) -> BaseException:
+    """DuckDB reports Ctrl-C as an ordinary error, after which the user's query would be run again."""
+    return KeyboardInterrupt() if str(error) == "Query interrupted" else error
 
 
 class ArrowRows:

@@ -32,7 +32,9 @@ PATIENCE_S = 1.0
 
 TEMPORARY = "temp"
 
-_COUNTER = "SELECT system.main.current_query_id()"
+# Prepared, it takes half the time. Inside the statement the counter would keep its first value, so it is passed in.
+_PREPARE_COUNTER = "PREPARE massively_duck_counter AS SELECT $1::UBIGINT"
+_COUNTER = "EXECUTE massively_duck_counter(system.main.current_query_id())"
 _SURVEY = """
 SELECT system.main.current_query_id(), (FROM system.main.duckdb_connection_count()),
     EXISTS (FROM system.main.duckdb_triggers()), database_name = system.main.current_database(),
@@ -85,6 +87,7 @@ class Watch:
         self._lock = threading.RLock()
         self._foreign: int | None = None  # Statements that were not ours, as of the last survey.
         self._surveyed_schema = -1
+        self._has_counter = False
 
     @property
     def is_exposed(self) -> bool:
@@ -138,6 +141,9 @@ class Watch:
             time.sleep(HUSH_S)
 
     def _count(self) -> tuple[int, int]:
+        if not self._has_counter:
+            self._link.rows(_PREPARE_COUNTER)
+            self._has_counter = True
         finished = self._link.census.finished
         return self._link.rows(_COUNTER)[0][0], finished
 
