@@ -379,10 +379,11 @@ def test_an_open_reader_keeps_its_rows_when_another_query_comes(pair):
 
 
 def test_ctrl_c_during_the_rest_of_a_query_does_not_run_it_again(pair):
-    endless = "SELECT count(*) FROM t UNION ALL FROM range(1000000000000) WHERE hash(range) = 1 ORDER BY 1"
+    endless = "SELECT count(*) FROM t UNION ALL FROM range(5000000000) WHERE hash(range) = 1 ORDER BY 1"
     pair.ours.configure(strict=False).explain(endless)
     pair.ours.pin("t")
-    timers = [threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]), threading.Timer(5, pair.ours.interrupt)]
+    # DuckDB notices the signal only between tasks, so the second timer ends its one long task.
+    timers = [threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]), threading.Timer(0.6, pair.ours.interrupt)]
     for timer in timers:
         timer.start()
     with pytest.raises(KeyboardInterrupt):
