@@ -65,20 +65,18 @@ def _float_to_float(code: Code, value: Real, target: SqlType, check: Check | Non
     )
 
 
-def _float_to_exact(code: Code, value: Real, target: SqlType, check: Check | None) -> Value | None:
+def _float_to_exact(code: Code, value: Real, target: SqlType, check: Check | None) -> Value:
     low, high = target.limits
-    if high >= 2**64 or (target.name == "DECIMAL" and value.type.name == "FLOAT"):
-        return None
     text = f"(f64){require_exact(value).text}"
     if target.name == "DECIMAL":
-        whole = code.let("f64", f"round({text} * {code.scalar('unit', 'f64', 10.0**target.scale)})")
+        whole = code.let("f64", f"round({text} * {code.scalar('unit', 'f64', float(10**target.scale))})")
         fits = f"(fabs({whole}) < {code.scalar('limit', 'f64', float(high + 1))})"
     else:
         whole = code.let("f64", f"rint({text})")
         least, beyond = code.scalar("limit", "f64", float(low)), code.scalar("limit", "f64", float(high + 1))
         fits = f"(({whole} >= {least}) & ({whole} < {beyond}))"
     fits = code.condition(fits)
-    converted = f"({'u64' if high >= 2**63 else 'i64'}){choice(fits, whole, '0')}"
+    converted = f"{'whole_part' if high >= 2**63 else '(i64)'}({choice(fits, whole, '0')})"
     return computed(code, target, converted, _refused(code, value, negated(fits), check), low, high)
 
 

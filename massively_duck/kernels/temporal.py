@@ -122,6 +122,8 @@ def _shift(row: Row, call: Call) -> Value | None:
             return None
         result = combine(code, call.name, x, y, call.type)
         return within(code, result, finite_limits(call.type)) if call.type.name == "DATE" else result
+    if kinds == ("TIMESTAMP", "TIMESTAMP"):
+        return _elapsed(row, call)
     if kinds not in (("DATE", "INTERVAL"), ("TIMESTAMP", "INTERVAL")):
         return None
     micros, value = _fixed_micros(call.args[1]), _finite(row, call.args[0])
@@ -130,6 +132,14 @@ def _shift(row: Row, call: Call) -> Value | None:
     factor = DAY * 10**6 if kinds[0] == "DATE" else 1
     shifted = affine(code, value, call.type, factor, micros if call.name == "+" else -micros)
     return within(code, shifted, finite_limits(call.type))
+
+
+def _elapsed(row: Row, call: Call) -> Value | None:
+    end, start = (_finite(row, arg) for arg in call.args)
+    if end is None or start is None:
+        return None
+    micros = within(row.code, combine(row.code, "-", end, start, BIGINT), BIGINT.limits)
+    return computed(row.code, call.type, f"elapsed_interval({micros.text})", micros.null, *call.type.limits)
 
 
 def _ignores_zone(value: Integer, seconds: int) -> bool:
@@ -202,6 +212,9 @@ def _difference(row: Row, call: Call) -> Value | None:
 
 
 def _epoch(row: Row, call: Call) -> Value | None:
+    if (call.name, call.args[0].type.name) == ("epoch", "INTERVAL"):
+        length = row.evaluate(call.args[0])
+        return Real(call.type, row.code.let("f64", f"interval_seconds({length.text})"), length.null)
     value = _finite(row, call.args[0]) if call.args[0].type.name == "TIMESTAMP" else None
     if value is None:
         return None

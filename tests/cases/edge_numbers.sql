@@ -9,7 +9,7 @@ SELECT i, max(h::DOUBLE)::VARCHAR, max(h::FLOAT)::VARCHAR, max(long::DOUBLE)::VA
 
 -- 43.165 is held as a little less, though a hundred times it is held as 4316.5.
 CREATE TABLE halves AS SELECT i, (i * 10 - 49995) / 1000 AS d FROM range(0, 10000, 7) r(i) UNION ALL VALUES (-1, 'nan'::DOUBLE), (-2, '-inf'::DOUBLE), (-3, 43.165), (-4, 0.125);
-SELECT i, max(round(d, 2))::VARCHAR, max(round(d, -1))::VARCHAR, max(round(d::FLOAT, 2))::VARCHAR, max(round(d::FLOAT, -1))::VARCHAR, max(try_cast(d AS DECIMAL(9, 2))) FROM halves GROUP BY i;
+SELECT i, max(round(d, 2))::VARCHAR, max(round(d, -1))::VARCHAR, max(round(d::FLOAT, 2))::VARCHAR, max(round(d::FLOAT, -1))::VARCHAR, max(try_cast(d AS DECIMAL(9, 2))), max(try_cast(d::FLOAT AS DECIMAL(9, 2))), max(try_cast(d * 1e20 AS DECIMAL(38, 4))), max(try_cast(d * 1e20 AS HUGEINT)) FROM halves GROUP BY i;
 
 CREATE TABLE limits AS FROM (VALUES ((-2147483648)::INTEGER, -1), (2147483647, 1000)) v(x, y);
 SELECT sum(x % y) FROM limits;

@@ -6,7 +6,7 @@ INSERT INTO t VALUES
   (4, '2001-01-01 00:00:00.0004999', '1970-01-01 00:00:00.0005', NULL, NULL, '1 year');
 -- A cast to a coarser unit rounds, while a part of a time does not.
 SELECT i, max(ns::DATE), max(ns::TIME), max(ns::TIMESTAMP), max(ns::TIMESTAMP_MS), max(ts::TIMESTAMP_S), max(ts::TIMESTAMP_MS), max(year(ns)), max(minute(ns)), max(second(ns)), max(hour(time)) FROM t GROUP BY i;
-SELECT i, max(time_bucket(INTERVAL 7 MINUTE, ts)), max(time_bucket(INTERVAL 14 DAY, ts)), max(date_diff('hour', ts, ns::TIMESTAMP)), max(date_diff('day', ns::TIMESTAMP, ts)) FROM t GROUP BY i;
+SELECT i, max(time_bucket(INTERVAL 7 MINUTE, ts)), max(time_bucket(INTERVAL 14 DAY, ts)), max(date_diff('hour', ts, ns::TIMESTAMP)), max(date_diff('day', ns::TIMESTAMP, ts)), max(ts - ns::TIMESTAMP), max(epoch(ts - ns::TIMESTAMP)), max(epoch(b)) FROM t GROUP BY i;
 -- duckdb: least orders intervals field by field
 SELECT i, max(least(a, b))::VARCHAR FROM t GROUP BY i;
 

@@ -60,10 +60,10 @@ INLINE f64 to_double(i128 x) { return x == (i64)x ? (f64)(i64)x : nearest_float<
 INLINE f64 to_double(i64 x) { return x; }
 INLINE f64 to_double(i32 x) { return x; }
 
-// Toward zero, for a size under 2^127.
+// Toward zero, for a value that fits.
 INLINE i128 whole_part(f64 x) {
   const f64 word = 18446744073709551616.0, high = floor(fabs(x) / word);
-  const i128 size = (u128)(u64)high << 64 | (u64)(fabs(x) - high * word);
+  const u128 size = (u128)(u64)high << 64 | (u64)(fabs(x) - high * word);
   return x < 0 ? -size : size;
 }
 
@@ -75,6 +75,17 @@ template <class T> INLINE T round_divide(T x, T unit) { return (x / (unit / 2) +
 // Intervals compare as microseconds, with 30 days to the month.
 INLINE i128 interval_micros(i128 x) {
   return ((i128)(i32)x * 30 + (i32)(x >> 32)) * 86400000000ll + (i64)(x >> 64) / 1000;
+}
+
+// Whole days and the rest, both with the sign of `micros`.
+INLINE i128 elapsed_interval(i64 micros) {
+  return (u128)(u64)(micros % 86400000000ll * 1000) << 64 | (u64)(u32)(micros / 86400000000ll) << 32;
+}
+
+// Here a year has 365.25 days, and each month left over has 30.
+INLINE f64 interval_seconds(i128 x) {
+  const i64 years = (i32)x / 12, days = (i64)(i32)(x >> 32) + (i32)x % 12 * 30;
+  return (f64)(years * 31557600 + days * 86400) + (f64)((i64)(x >> 64) / 1000) / 1e6;
 }
 
 // The equal interval with under 30 days and under a day's time, neither negative. Its months may not fit: `whole`.
