@@ -49,6 +49,10 @@ class Source(Protocol):
     @property
     def columns(self) -> Mapping[str, SqlType]: ...
 
+    @property
+    def background(self) -> bool:
+        """Whether it may be read after the query that asked for it has ended."""
+
     def estimated_rows(self) -> int:
         """Cheap, and never a scan."""
 
