@@ -63,11 +63,13 @@ static inline float __uint_as_float(unsigned bits) { float x; __builtin_memcpy(&
 static inline unsigned __float_as_uint(float x) { unsigned bits; __builtin_memcpy(&bits, &x, 4); return bits; }
 static inline int __ffs(int x) { return __builtin_ffs(x); }
 static inline int __ffsll(long long x) { return __builtin_ffsll(x); }
+static inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 static inline int __popc(unsigned x) { return __builtin_popcount(x); }
 static inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 
 extern "C" {
 double sqrt(double), cbrt(double), exp(double), log(double), log2(double), log10(double), pow(double, double);
 double sin(double), cos(double), tan(double), asin(double), acos(double), atan(double), atan2(double, double);
+double fma(double, double, double);
 double floor(double), ceil(double), trunc(double), round(double), rint(double), fabs(double), fmod(double, double);
 }

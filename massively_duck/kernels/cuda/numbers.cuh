@@ -1,10 +1,5 @@
 // Comparisons and conversions that follow DuckDB's rules.
 
-#ifndef __CUDACC__
-extern "C" double fma(double, double, double);
-INLINE i32 __clzll(i64 x) { return x ? __builtin_clzll(x) : 64; }
-#endif
-
 // NaN equals itself and is the greatest value.
 template <class F> INLINE bool float_equal(F x, F y) { return (x == y) | ((x != x) & (y != y)); }
 template <class F> INLINE bool float_less(F x, F y) { return (x < y) | ((x == x) & (y != y)); }
