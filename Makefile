@@ -9,7 +9,7 @@ comma := ,
 RUN_EXTRAS := bench,report$(if $(CUDA),$(comma)$(CUDA))
 DEV_EXTRAS := dev,$(or $(CUDA),nvrtc)
 
-.PHONY: demo bench test test-gpu lint
+.PHONY: demo bench test test-gpu sanitize lint
 
 demo: $(VENV)/.run$(CUDA)
 	$(BIN)/massively-duck demo
@@ -25,6 +25,12 @@ test: lint
 
 test-gpu: $(VENV)/.dev$(CUDA)
 	$(BIN)/pytest -m gpu $(ARGS)
+
+SANITIZED := $(BIN)/pytest -m gpu -p separate_allocations tests/test_sql_cases.py tests/test_tpch.py -k 'not auto'
+
+sanitize: $(VENV)/.dev$(CUDA)
+	compute-sanitizer --tool memcheck --error-exitcode 1 $(SANITIZED)
+	compute-sanitizer --tool racecheck --error-exitcode 1 $(SANITIZED)
 
 lint: $(VENV)/.dev$(CUDA)
 	$(BIN)/ruff check
