@@ -26,7 +26,7 @@ test: lint
 test-gpu: $(VENV)/.dev$(CUDA)
 	$(BIN)/pytest -m gpu $(ARGS)
 
-SANITIZED := $(BIN)/pytest -m gpu -p separate_allocations tests/test_sql_cases.py tests/test_tpch.py -k 'not auto'
+SANITIZED := $(BIN)/pytest -m gpu -p separate_allocations tests/test_sql_cases.py tests/test_tpch.py -k 'not zonemap'
 
 sanitize: $(VENV)/.dev$(CUDA)
 	compute-sanitizer --tool memcheck --error-exitcode 1 $(SANITIZED)

@@ -176,12 +176,17 @@ class _CudaStream(Stream):
             self._stream.synchronize()
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
-        with self._context:
-            self._stream.begin_capture()
-            try:
-                work()
-            finally:
-                graph = self._stream.end_capture()
+        try:
+            with self._context:
+                self._stream.begin_capture()
+                try:
+                    work()
+                finally:
+                    graph = self._stream.end_capture()
+        except DeviceLost:
+            raise
+        except DeviceError:
+            return work  # Any thread in the process spoils a capture by waiting for the whole device.
 
         def launch_graph() -> None:
             with self._context:
