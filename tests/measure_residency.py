@@ -1,0 +1,120 @@
+"""Measures what `bench` does not: memory with all of TPC-H resident, the cost of an append, and a load's host memory.
+
+python -m tests.measure_residency --scale 10 --data DIR [tpch] [append] [host]
+"""
+
+import argparse
+import os
+import statistics
+import threading
+import time
+from pathlib import Path
+
+import duckdb
+
+import massively_duck
+from massively_duck.cli.bench.compare import Answer, difference
+from massively_duck.cli.bench.data import tpch_folder
+from massively_duck.cli.bench.queries import suite_queries
+from massively_duck.cli.bench.tables import TPCH_TABLES
+from massively_duck.plan.render_expression import quote_text
+
+Q1_COLUMNS = "l_quantity l_extendedprice l_discount l_tax l_returnflag l_linestatus l_shipdate".split()  # noqa: SIM905
+
+
+def with_views(connection, options, tables):
+    folder = tpch_folder(options.data, options.scale, tables)
+    for table in tables:
+        connection.execute(f"create view {table} as from read_parquet({quote_text(f'{folder}/{table}.parquet')})")
+    return connection
+
+
+def connect(options, **more):
+    return massively_duck.connect(device=options.device, route="kernel", strict=True, **more)
+
+
+def milliseconds(work):
+    started = time.perf_counter()
+    work()
+    return (time.perf_counter() - started) * 1e3
+
+
+def check(ours, plain, sql):
+    mismatch = difference(Answer.of(plain.sql(sql)), Answer.of(ours.sql(sql)), sql)
+    assert mismatch is None, mismatch
+
+
+def tpch(options):
+    queries = suite_queries("tpch", options.scale)
+    with (
+        with_views(duckdb.connect(), options, TPCH_TABLES) as plain,
+        with_views(connect(options, memory_limit="8GB"), options, TPCH_TABLES) as ours,
+    ):
+        for query in queries:
+            ours.sql(query.sql).to_arrow_table()
+        reloads = 0
+        for query in queries:
+            check(ours, plain, query.sql)
+            reloads += ours.last_decision.load_ms > 0
+        held = ours.resident().aggregate("location, sum(bytes)").fetchall()
+        print(f"TPC-H under 8 GB: columns {held}, peak {ours._router.device.budget.peak:,} bytes, {reloads} reloads")
+
+
+def append(options):
+    sql = next(query.sql for query in suite_queries("tpch", options.scale) if query.name == "q01")
+    with with_views(connect(options), options, ["lineitem"]) as ours:
+        ours.execute(f"create table rows as select {', '.join(Q1_COLUMNS)} from lineitem")
+        ours.execute("drop view lineitem; alter table rows rename to lineitem")
+        ours.execute(sql).fetchall()
+        ours.unpin()
+        load_ms = milliseconds(lambda: ours.pin("lineitem"))
+        times = []
+        for _ in range(3):
+            ours.execute(f"insert into lineitem from lineitem limit {int(60_000 * options.scale)}").fetchall()
+            times.append(milliseconds(lambda: ours.execute(sql).fetchall()))
+        answer = Answer.of(ours.sql(sql))
+        ours.configure(route="duckdb")
+        assert difference(Answer.of(ours.sql(sql)), answer, sql) is None
+        print(
+            f"A full load takes {load_ms:.0f} ms; Q1 after each of three appends of 1%: {[round(t) for t in times]} ms"
+        )
+
+
+def host(options):
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    with with_views(connect(options), options, ["lineitem"]) as ours:
+        device = ours._router.device
+        device.warm_up()
+        samples, done = [resident_bytes()], threading.Event()
+
+        def sample():
+            while not done.wait(0.02):
+                samples.append(resident_bytes())
+
+        sampler = threading.Thread(target=sample)
+        sampler.start()
+        load_ms = milliseconds(lambda: ours.pin("lineitem", Q1_COLUMNS))
+        done.set()
+        sampler.join()
+        print(f"Loading Q1's columns takes {load_ms:.0f} ms; the process grows by {max(samples) - samples[0]:,} bytes")
+
+        stream, size = device.stream(), int(options.scale * 20e6)
+        source, target = device.allocate(size), device.allocate(size)
+        copy_ms = statistics.median(
+            milliseconds(lambda: (stream.copy(target, source), stream.synchronize())) for _ in range(9)
+        )
+        print(f"A copy on the device reads and writes {2 * size / copy_ms / 1e6:.0f} GB/s")
+
+
+if __name__ == "__main__":
+    measurements = {measure.__name__: measure for measure in (tpch, append, host)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", nargs="+", choices=measurements)
+    parser.add_argument("--scale", type=float, default=1)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--device", default="auto")
+    arguments = parser.parse_args()
+    for name in arguments.what:
+        measurements[name](arguments)
