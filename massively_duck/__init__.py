@@ -30,6 +30,8 @@ __all__ = [
     "set_default_connection",
 ]
 
+# Importing a subpackage binds its name here, so this one must come before the function of the same name.
+__import__(f"{__name__}.execute")
 globals().update(_module.FUNCTIONS)
 _native.see_through_the_client()
 

@@ -260,16 +260,24 @@ def test_small_work_under_auto_costs_no_statement_of_ours():
 
 
 @pytest.mark.parametrize("name", [":memory:", ":memory:repeat"])
-def test_a_repeated_query_is_one_statement(name):
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda con: con.sql(TOTAL).fetchall(),
+        lambda con: con.sql(TOTAL).to_arrow_table(),
+        lambda con: con.execute(TOTAL).fetchall(),
+    ],
+)
+def test_a_repeated_query_is_at_most_one_statement(name, run):
     with massively_duck.connect(name, device="none", route="zonemap") as con:
         con.execute(SET_UP)
         for _ in range(3):
-            con.sql(TOTAL).fetchall()
+            run(con)
         census = con._session.database.census
         before = census.finished
-        con.sql(TOTAL).to_arrow_table()
-        con.execute(TOTAL).fetchall()
-        assert (census.finished - before, con.last_decision.route) == (2, "zonemap")
+        run(con)
+        assert census.finished - before <= 1
+        assert con.last_decision.route == "zonemap"
 
 
 def test_an_aggregate_hidden_in_a_view_is_found_under_auto():

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
 
-from massively_duck.plan.query import QueryPlan
-from massively_duck.plan.remainder import FragmentResult
 from massively_duck.plan.types import SqlType
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
@@ -30,14 +28,11 @@ class ArrowResult:
         self._table = None
 
 
-def only_renames(plan: QueryPlan) -> bool:
-    return isinstance(plan.remainder, FragmentResult)
-
-
-def as_exported(plan: QueryPlan, table: pa.Table, schema: pa.Schema, batch_rows: int, threads: int) -> pa.Table | None:
-    """The fragment's rows as DuckDB would export them in `schema`, or None if only DuckDB can convert them."""
-    columns = [table.column(plan.remainder.output.index(ref)) for ref in plan.output]
-    if not all(map(_converts, columns, schema.types, plan.types)):
+def as_exported(
+    columns: Sequence[pa.ChunkedArray], types: Sequence[SqlType], schema: pa.Schema, batch_rows: int, threads: int
+) -> pa.Table | None:
+    """A fragment's columns as DuckDB would export them in `schema`, or None if only DuckDB can convert them."""
+    if not all(map(_converts, columns, schema.types, types)):
         return None
     converted = [
         column if column.type == target else convert(column, target, batch_rows, threads)

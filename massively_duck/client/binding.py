@@ -8,7 +8,7 @@ import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from massively_duck.client import native, origins
 from massively_duck.client.catalog import Names, may_read_clock, plan_of, read_macros
@@ -16,16 +16,17 @@ from massively_duck.client.screen import effect_of, shape_of
 from massively_duck.client.session import Session
 from massively_duck.client.stand_ins import StandIns
 from massively_duck.client.syntax import load_json
-from massively_duck.execute.support import unsupported
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.operators import TableName
-from massively_duck.plan.ordering import Ordering
-from massively_duck.plan.query import QueryPlan, plan_query
-from massively_duck.routing.router import Prepared
 from massively_duck.store.source import Version
 from massively_duck.store.sources.files import Files
 from massively_duck.store.sources.origin import Origin
 from massively_duck.store.sources.table import Table
+
+if TYPE_CHECKING:
+    from massively_duck.plan.ordering import Ordering
+    from massively_duck.plan.query import QueryPlan
+    from massively_duck.routing.router import Prepared
 
 NO_AGGREGATE = NotAccelerated("no_aggregate", "The query has no aggregate, so there is nothing to accelerate.")
 
@@ -179,6 +180,10 @@ def bind(session: Session, sql: str, parameters: Any, known: tuple[Any, ...] | N
     key = hashlib.sha256(plan_json.encode()).digest(), *names, *renamed.values(), stamp.settings
     prepared = database.plans.get(key)
     if prepared is None:
+        # Not at the top, since a program that plans nothing should not wait for them.
+        from massively_duck.execute.support import unsupported
+        from massively_duck.plan.query import plan_query
+
         plan = plan_query(plan_json, names, session.evaluator(), unsupported, database.function_catalog, renamed)
         prepared = database.router.prepare(plan)
         if not plan.reads_clock:

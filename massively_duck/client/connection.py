@@ -20,9 +20,11 @@ from massively_duck.client.options import parse_route, parse_strict
 from massively_duck.client.screen import Effect, effect_of
 from massively_duck.client.session import Session
 from massively_duck.routing.decision import Decision
-from massively_duck.routing.router import Router
 from massively_duck.store.freshness.ledger import ANYTHING, SCHEMA, Write
 from massively_duck.store.sources.frame import is_frame
+
+if TYPE_CHECKING:
+    from massively_duck.routing.router import Router
 
 _REGISTER = Effect("other", (SCHEMA,))
 _VIEW_SQL = "SELECT sql FROM system.main.duckdb_views() WHERE temporary AND view_name = $1"
@@ -238,7 +240,7 @@ class Connection:
         last = self._session.decision_cells[0][0]
         if not isinstance(last, Unplanned):
             return last  # type: ignore[no-any-return]
-        decision = self._router.decline(last.sql, NO_AGGREGATE)
+        decision = self._session.database.gate.decline(last.sql, NO_AGGREGATE)
         decision.elapsed_ms = last.elapsed_ms
         return decision
 

@@ -9,7 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Hashable
 from contextlib import closing, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
@@ -17,8 +17,8 @@ import duckdb
 from massively_duck.client.options import Options
 from massively_duck.client.results import ResultFunctions
 from massively_duck.client.settings import Values, read_settings
+from massively_duck.client.standby import Standby
 from massively_duck.plan.functions import FunctionCatalog
-from massively_duck.routing.router import Router
 from massively_duck.store.freshness.ledger import Ledger
 from massively_duck.store.freshness.link import Census, Link
 from massively_duck.store.freshness.watch import Watch
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from massively_duck.client.binding import Binding, Declined, Heading
     from massively_duck.client.native import Template
     from massively_duck.client.session import Session
-    from massively_duck.routing.router import Prepared
+    from massively_duck.routing.router import Prepared, Router
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -79,10 +79,12 @@ class Database:
     ) -> None:
         """`keeper` is ours alone and outlives the users' connections. It runs nothing itself, so it is never busy."""
         try:
-            self.router = Router(*options.of_router)
+            self._standby = Standby(options)
         except BaseException:
             keeper.close()
             raise
+        self.gate: Standby | Router = self._standby  # Says what is worth planning, and records decisions.
+        self.forked = False
         self.options = options
         self.function_catalog = FunctionCatalog()
         self.census = Census()
@@ -100,9 +102,8 @@ class Database:
 
         self.origins: dict[Hashable, Origin] = {}
         self.abandoned: deque[Hashable] = deque()  # Keys of origins that the garbage collector found gone.
-        self.bindings: Recent[Hashable, Binding | Declined] = Recent(
-            MOST_PLANS
-        )  # Of cursors with nothing of their own.
+        # Of cursors with nothing of their own.
+        self.bindings: Recent[Hashable, Binding | Declined] = Recent(MOST_PLANS)
         self.plans: Recent[Hashable, Prepared] = Recent(MOST_PLANS)
         self.headings: Recent[Hashable, Heading] = Recent(MOST_PLANS)
         self.relations: Recent[Hashable, Template] = Recent(MOST_PLANS)
@@ -116,8 +117,17 @@ class Database:
 
         self._defaults: tuple[Hashable, Values] | None = None
         self._largest = (-1, -1, 0.0, 0)
-        self._shut_down = weakref.finalize(self, _shut_down, self.router, self.keeper)
+        self._shut_down = weakref.finalize(self, _shut_down, self._standby, self.keeper, os.getpid())
         _databases.add(self)
+
+    @cached_property
+    def router(self) -> Router:
+        router = self.gate = self._standby.start()
+        return router
+
+    def stop_loads(self, background_only: bool) -> None:
+        if self._standby.router is not None:
+            self._standby.router.residency.stop_loads(background_only=background_only)
 
     def close(self) -> None:
         self.closed = True
@@ -171,15 +181,15 @@ class Database:
 
     def free_rewritten(self) -> None:
         """Frees at once the columns that writes have made useless. Pins stay."""
-        residency = self.router.residency
         for origin in list(self.origins.values()):
             if isinstance(origin, Table) and origin.has_dead_copies():
-                residency.drop(origin.name)
+                self.router.residency.drop(origin.name)
 
 
-def _shut_down(router: Router, keeper: Link) -> None:
-    if not router.forked:
-        router.close()
+def _shut_down(standby: Standby, keeper: Link, opened_by: int) -> None:
+    if os.getpid() == opened_by:
+        if standby.router is not None:
+            standby.router.close()
         with suppress(duckdb.Error):
             keeper.close()
 
@@ -189,6 +199,8 @@ def _after_fork() -> None:
     for database in _databases:
         database.ledger.lock = threading.RLock()
         database.lock = threading.RLock()
+        database._standby.lock = threading.RLock()
+        database.forked = True
         database.census.after_fork()
 
 

@@ -21,7 +21,6 @@ from massively_duck.client.screen import UNKNOWN, Effect, effect_of, shape_of
 from massively_duck.client.session import Session
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.routing.decision import Decision
-from massively_duck.routing.router import NOT_WORTH_PLANNING
 from massively_duck.store.freshness.ledger import SCHEMA
 
 T = TypeVar("T")
@@ -37,6 +36,9 @@ ROWS_OF_A_SLOW_QUERY = 10_000_000
 FORKED = NotAccelerated("forked", "A forked child cannot use its parent's device; connect again in the child.")
 BUSY = NotAccelerated("busy", "The connection is in use by another call; give each thread its own cursor.")
 PARAMETERS = NotAccelerated("parameters", "Parameters are planned only when given as a list, a tuple or a dict.")
+NOT_WORTH_PLANNING = NotAccelerated(
+    "not_worth_planning", "Planning this statement would likely cost more than it could save; explain() plans it."
+)
 CHANGE_SCHEMA = Effect("other", (SCHEMA,), statements=0)
 _ARROW = Delivery("arrow")
 # Refusals that may end though the catalog and the settings stay the same.
@@ -212,7 +214,7 @@ class Dispatcher:
             refusal = BUSY
         decision = attempt.decision
         if refusal is not None and (decision is None or attempt.tables is not None):
-            decision = database.router.decline(sql, refusal)
+            decision = database.gate.decline(sql, refusal)
         assert decision is not None
 
         result = attempt.result
@@ -236,7 +238,7 @@ class Dispatcher:
         return result
 
     def _finish(self, decision: Decision, elapsed_ms: float | None) -> None:
-        self.session.database.router.finish(decision, elapsed_ms)
+        self.session.database.gate.finish(decision, elapsed_ms)
         self.session.record(decision)
 
     def _obstacle(self, sql: str, key: Hashable | None) -> NotAccelerated | None:
@@ -244,7 +246,7 @@ class Dispatcher:
         session, database = self.session, self.session.database
         if session.route == "duckdb" or session.closed:
             return REQUESTED
-        if database.router.forked:
+        if database.forked:
             return FORKED
         if session.route != "auto":
             return None
@@ -256,7 +258,7 @@ class Dispatcher:
         if duckdb_ms is None:
             is_slow = database.slow_shapes and database.slow_shapes.get(shape_of(sql))
             rows = ROWS_OF_A_SLOW_QUERY if is_slow else database.largest_source_rows()
-        return None if database.router.worth_planning(sql, duckdb_ms, rows) else NOT_WORTH_PLANNING
+        return None if database.gate.worth_planning(sql, duckdb_ms, rows) else NOT_WORTH_PLANNING
 
     def _accelerate(self, attempt: Attempt, effect: Effect, plain: Plain) -> NotAccelerated | None:
         """Fills in the attempt. Whatever goes wrong before DuckDB has the statement, DuckDB will answer instead."""

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import duckdb
 import pyarrow as pa
 
-from massively_duck.client.arrow_result import ArrowResult, as_exported, convert, only_renames
+from massively_duck.client.arrow_result import ArrowResult, as_exported, convert
 from massively_duck.client.results import SLOTS, ResultFunctions, Slot
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.query import QueryPlan
 from massively_duck.plan.render_expression import quote_name
 from massively_duck.store.freshness.link import ArrowRows, Link
 
 if TYPE_CHECKING:
     from massively_duck.client.binding import Binding
+    from massively_duck.plan.query import QueryPlan
 
-# A prepared call of a UDF beat an Arrow scan, which must be bound and planned every time, at every size up to one
-# batch. Past that a scan runs on several threads. A connection also holds the UDF's rows until its next result.
+# A prepared call of a UDF beat an Arrow scan, which is bound and planned every time, up to 30,000 rows, the most that
+# were compared. This limit is a guess beyond that. It bounds what a connection holds until its next result.
 MOST_UDF_VALUES = 500_000
 # Arrow sorts on one thread, and DuckDB on all of them.
 MOST_ORDERED_ROWS = 100_000
@@ -95,9 +95,9 @@ class Handback:
         if binding.ordered and (tables[0].num_rows <= MOST_ORDERED_ROWS or not binding.ordered[0].keys):
             ordering, plan = binding.ordered
             tables = [ordering.apply(tables[0])]
-        is_direct = delivery.format == "arrow" and not delivery.before and only_renames(plan)
-        if is_direct and (result := self._direct(binding, plan, tables[0], delivery, threads)):
-            return _Rest("", "", result=result)
+            is_direct = ordering.picks and delivery.format == "arrow" and not delivery.before
+            if is_direct and (result := self._direct(binding, plan, tables[0], ordering.picks, delivery, threads)):
+                return _Rest("", "", result=result)
 
         if all(map(_suits_a_udf, tables)):
             while len(self._slots) < len(tables):
@@ -125,7 +125,7 @@ class Handback:
         return sql, scans
 
     def _direct(
-        self, binding: Binding, plan: QueryPlan, table: pa.Table, delivery: Delivery, threads: int
+        self, binding: Binding, plan: QueryPlan, table: pa.Table, picks: Sequence[int], delivery: Delivery, threads: int
     ) -> ArrowResult | None:
         def through_duckdb(rows: pa.Table = table) -> Any:
             sql, self._scans = self._over_scans(binding, plan, [rows])
@@ -136,7 +136,9 @@ class Handback:
         if export is None:
             empty = through_duckdb(table.slice(0, 0))
             export = self._exports[plan.names, plan.types] = empty.description, empty.arrow_table().schema
-        exported = as_exported(plan, table, export[1], delivery.batch_size, threads)
+        exported = as_exported(
+            [table.column(pick) for pick in picks], plan.types, export[1], delivery.batch_size, threads
+        )
         return None if exported is None else ArrowResult(exported, export[0], through_duckdb)
 
     def run(self, rest: _Rest, delivery: Delivery) -> Any:

@@ -250,9 +250,9 @@ class Session:
         ledger.begin(writes)
         try:
             if effect.kind in ("checkpoint", "script") or ANYTHING in writes:
-                database.router.residency.stop_loads(background_only=effect.kind != "checkpoint")
+                database.stop_loads(background_only=effect.kind != "checkpoint")
             elif writes:
-                database.router.residency.stop_loads(background_only=True)
+                database.stop_loads(background_only=True)
             result = self._counted(effect, call, arguments)
             succeeded = True
             return result

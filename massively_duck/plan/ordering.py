@@ -26,6 +26,7 @@ class Ordering:
     keys: tuple[_Key, ...]
     offset: int
     count: int | None
+    picks: tuple[int, ...] = ()  # The position of each of the query's columns, if nothing else is left to compute.
 
     def apply(self, table: pa.Table) -> pa.Table:
         """Strings in a dictionary are ordered by their codes, as its entries are sorted."""
@@ -79,12 +80,12 @@ def split_ordering(remainder: Node, output: tuple[Ref, ...]) -> tuple[Ordering, 
     # An expression might raise for a row that the limit drops.
     if not all(_is_plain(key) for key in order or ()) or (limit and not only_renames):
         return None
-    keys = tuple(_Key(node.output.index(key.expr), key.descending, key.nulls_first) for key in order or ())  # type: ignore[arg-type]
+    positions: dict[Expr, int] = {ref: position for position, ref in enumerate(node.output)}
+    keys = tuple(_Key(positions[key.expr], key.descending, key.nulls_first) for key in order or ())
     ordering = Ordering(keys, limit.offset if limit else 0, limit.count if limit else None)
     if only_renames:
-        for each in projections:
-            output = tuple(_defined(ref, each) for ref in output)  # type: ignore[misc]
-        return ordering, node, output
+        picks = tuple(positions[_origin(ref, projections)] for ref in output)
+        return replace(ordering, picks=picks), node, tuple(node.output[pick] for pick in picks)
     rest: Node = node
     for each in reversed(projections):
         rest = replace(each, input=rest)
@@ -93,6 +94,12 @@ def split_ordering(remainder: Node, output: tuple[Ref, ...]) -> tuple[Ordering, 
 
 def _defined(expr: Expr, projection: Project) -> Expr:
     return dict(projection.columns)[expr] if isinstance(expr, Ref) else expr
+
+
+def _origin(expr: Expr, projections: list[Project]) -> Expr:
+    for projection in projections:
+        expr = _defined(expr, projection)
+    return expr
 
 
 def _is_plain(key: SortKey) -> bool:

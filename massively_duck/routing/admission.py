@@ -6,10 +6,13 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from massively_duck.plan.operators import TableName
-from massively_duck.routing.quote import Shortfall
 from massively_duck.routing.rates import PLANNING_MS, RETURN_MS, Rates
+
+if TYPE_CHECKING:
+    from massively_duck.routing.quote import Shortfall
 
 ACCOUNTS_KEPT = 1024
 

@@ -1,0 +1,60 @@
+"""Takes the router's place until a query is worth planning: importing the planner and the kernels is slow."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections import deque
+from typing import TYPE_CHECKING
+
+from massively_duck.client.options import Options
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.routing.admission import PlanningAllowance
+from massively_duck.routing.decision import DUCKDB, Decision
+from massively_duck.routing.history import HISTORY_LENGTH
+from massively_duck.routing.rates import Rates
+
+if TYPE_CHECKING:
+    from massively_duck.routing.router import Router
+
+log = logging.getLogger("massively_duck")
+
+
+class Standby:
+    """Has those of the router's methods that a statement needs if DuckDB answers it unplanned."""
+
+    def __init__(self, options: Options) -> None:
+        if options.device != "auto":
+            from massively_duck.devices.choose import open_device
+
+            open_device(options.device, options.memory_limit)  # Raises if it is missing.
+        self.router: Router | None = None
+        self.lock = threading.RLock()
+        self._options = options
+        self._allowance, self._rates = PlanningAllowance(0), Rates()
+        self._finished: deque[tuple[Decision, float | None]] = deque(maxlen=HISTORY_LENGTH)
+
+    def start(self) -> Router:
+        """The one router, which has been told of the decisions made so far."""
+        from massively_duck.routing.router import Router
+
+        with self.lock:
+            if self.router is None:
+                self.router = Router(*self._options.of_router)
+            while self._finished:
+                self.router.finish(*self._finished.popleft())
+            return self.router
+
+    def worth_planning(self, sql: str, duckdb_ms: float | None, largest_table_rows: int) -> bool:
+        if self.router is not None:
+            return self.router.worth_planning(sql, duckdb_ms, largest_table_rows)
+        return self._allowance.covers(duckdb_ms, largest_table_rows, self._rates, 0)
+
+    def decline(self, sql: str, refusal: NotAccelerated) -> Decision:
+        return Decision(sql, DUCKDB, refusal.reason, refusal.detail)
+
+    def finish(self, decision: Decision, elapsed_ms: float | None) -> None:
+        decision.elapsed_ms = elapsed_ms
+        self._finished.append((decision, elapsed_ms))
+        if self.router is not None or self._options.decision_log or log.isEnabledFor(logging.DEBUG):
+            self.start()

@@ -1,0 +1,58 @@
+"""What a program does not use, it does not wait for. Each test has an interpreter of its own."""
+
+import json
+import subprocess
+import sys
+
+SLOW = ("cupy", "pandas", "rich", "pyarrow.compute", "pyarrow.dataset")
+PLANNER = ("massively_duck.kernels", "massively_duck.execute.executor", "massively_duck.plan.query")
+
+
+def run(script):
+    """Returns the names of the modules that were imported."""
+    script = f"import sys, massively_duck\n{script}\nprint(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    return set(done.stdout.split())
+
+
+def test_connecting_writing_and_small_queries_import_no_planner():
+    imported = run("""
+con = massively_duck.connect()
+con.execute("CREATE TABLE t AS FROM range(10)").execute("DELETE FROM t WHERE range = 1").checkpoint()
+assert con.execute("FROM t WHERE range = 2").fetchall() == [(2,)]
+assert con.last_decision.reason == "no_aggregate"
+assert con.sql("SELECT sum(range) FROM t").fetchall() == [(44,)]
+assert con.last_decision.reason == "not_worth_planning"
+con.close()
+""")
+    assert imported.isdisjoint(SLOW + PLANNER)
+
+
+def test_the_first_plan_imports_the_planner_and_keeps_earlier_decisions():
+    imported = run("""
+con = massively_duck.connect(device="none")
+con.execute("CREATE TABLE t AS FROM range(10)").execute("SELECT min(range) FROM t").fetchall()
+con.configure(route="zonemap").execute("SELECT max(range) FROM t").fetchall()
+assert con.decisions().select("route").fetchall() == [("duckdb",), ("zonemap",)]
+assert massively_duck.execute("SELECT 1").fetchall() == [(1,)]
+""")
+    assert imported.issuperset(PLANNER)
+
+
+def test_an_accelerated_query_does_not_import_pandas():
+    imported = run("""
+con = massively_duck.connect(device="emulator", route="kernel", strict=True)
+con.execute("CREATE TABLE t AS SELECT range AS v, (range % 3)::VARCHAR AS k FROM range(100)")
+query = "SELECT k, sum(v) FROM t WHERE k <> '1' GROUP BY k ORDER BY k"
+for _ in range(2):
+    assert con.execute(query).fetchall() == [("0", 1683), ("2", 1650)]
+    assert con.sql(query).to_arrow_table().num_rows == 2
+""")
+    assert "pandas" not in imported
+
+
+def test_a_query_that_is_never_planned_is_in_the_log(tmp_path):
+    log = tmp_path / "log.jsonl"
+    run(f"massively_duck.connect(decision_log={str(log)!r}).execute('SELECT sum(1)').fetchall()")
+    assert json.loads(log.read_text())["reason"] == "not_worth_planning"
