@@ -244,6 +244,38 @@ def test_a_query_that_reads_the_clock_stays_current(con, cutoff):
     assert counts == sorted(set(counts))
 
 
+@pytest.mark.parametrize("alter", ["ALTER v TYPE DOUBLE USING v / 2", "ALTER id TYPE DECIMAL(9, 2)"])
+def test_a_foreign_alter_before_a_query_with_new_literals(open_setting, caplog, alter):
+    setting, query = open_setting("named"), "SELECT sum(v) AS v, max(id) AS id FROM t WHERE id > {}"
+    for low in (1, 2):
+        setting.con.sql(query.format(low)).fetchall()
+    with duckdb.connect(setting.name) as foreign:
+        expected = foreign.execute(f"ALTER TABLE t {alter}").execute(query.format(3)).fetchall()
+    assert setting.con.sql(query.format(3)).fetchall() == expected
+    assert not caplog.records
+
+
+def test_an_arrow_setting_changed_by_a_foreign_connection(open_setting):
+    setting = open_setting("file")
+    with duckdb.connect(setting.name) as foreign:
+        time.sleep(0.1)  # Until the file's times can be trusted.
+        for _ in range(3):
+            setting.con.sql(QUERY).to_arrow_table()
+        foreign.execute("SET GLOBAL arrow_lossless_conversion = true")
+        assert setting.con.sql(QUERY).to_arrow_table() == foreign.sql(QUERY).to_arrow_table()
+
+
+def test_a_background_load_lands_while_queries_keep_coming():
+    with massively_duck.connect(":memory:busy", device="none") as con:
+        con.execute("CREATE TABLE big AS SELECT range / 3 AS v, range AS w FROM range(3000000)")
+        for _ in range(2000):
+            con.execute("SELECT sum(v), avg(w), min(v), max(v) FROM big").fetchall()
+            if con.last_decision.route == "zonemap":
+                break
+        assert con.last_decision.route == "zonemap"
+        assert con.decisions().filter("reason = 'loading'").fetchall()
+
+
 def test_a_setting_changed_by_a_foreign_connection_to_a_read_only_file(tmp_path):
     with duckdb.connect(tmp_path / "a.db") as plain:
         plain.execute(SET_UP)

@@ -118,6 +118,8 @@ class Attempt:
         ):
             return False
         rest = session.handback.stage(binding, answer.tables, delivery, not watch.private, evaluator.settings.threads)
+        if rest.result is not None and session.transaction is not None:
+            session.link.rows("SELECT 1")  # Fails if the transaction has been aborted.
         if self.write is not None:
             if not is_consistent():
                 return False

@@ -59,7 +59,7 @@ class Appender:
         self._is_writing = True
         database.ledger.begin(self._writes)
         self._session.note_uncommitted(self._writes)
-        database.router.residency.stop_loads(background_only=True)
+        database.stop_loads(background_only=True)
 
     def _end(self) -> None:
         if self._is_writing:

@@ -17,7 +17,7 @@ from massively_duck.client.session import Session
 from massively_duck.client.stand_ins import StandIns
 from massively_duck.client.syntax import load_json
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.operators import TableName
+from massively_duck.plan.operators import Scan, TableName
 from massively_duck.store.source import Version
 from massively_duck.store.sources.files import Files
 from massively_duck.store.sources.origin import Origin
@@ -73,11 +73,13 @@ class Binding:
     is_reusable: bool
     held: list[object] = field(default_factory=list)
     is_timeless: bool | None = None
+    keeps_order: bool = True  # DuckDB returns the rows of a plain scan in their order.
     answered_in_arrow: bool = False
 
     @cached_property
     def ordered(self) -> tuple[Ordering, QueryPlan] | None:
-        return self.prepared.plan.after_ordering()
+        split = self.prepared.plan.after_ordering()
+        return split if split is None or self.keeps_order or not split[0].keys else None
 
     def files_are_unchanged(self) -> bool:
         return all(isinstance(files, Files) and files.look() == version for files, version in self.files.items())
@@ -165,7 +167,8 @@ def bind(session: Session, sql: str, parameters: Any, known: tuple[Any, ...] | N
 
     # A name that the plan holds as an alias cannot have changed while the plan's aliases stay the same.
     aliases, files = _ALIAS.findall(plan_json), stand_ins.file_versions
-    scans_all_frames = session.evaluator().environment.values["python_scan_all_frames"] == "true"
+    settings = session.evaluator().environment.values
+    scans_all_frames = settings["python_scan_all_frames"] == "true"
     is_settled = is_committed and not stand_ins.reads_variables and not scans_all_frames
     types: list[Any] | None = None
     if known is not None and is_settled and not files and known[0] == stamp[:2]:
@@ -193,6 +196,8 @@ def bind(session: Session, sql: str, parameters: Any, known: tuple[Any, ...] | N
         raise NotAccelerated("transaction", "The query reads the clock, which stands still inside a transaction.")
 
     by_name = {origin.name: origin for origin in (*tables.values(), *stand_ins.origins)}
+    if not database.watch.private:
+        _check_scans(plan, by_name)
     needs: dict[Origin, frozenset[str]] = {}
     for fragment in plan.fragments:
         for name, columns in fragment.columns.items():
@@ -210,7 +215,19 @@ def bind(session: Session, sql: str, parameters: Any, known: tuple[Any, ...] | N
         files,
         is_reusable=is_settled and not plan.reads_clock,
         held=stand_ins.held,
+        keeps_order=settings["preserve_insertion_order"] == "true",
     )
+
+
+def _check_scans(plan: QueryPlan, by_name: Mapping[TableName, Origin]) -> None:
+    """A foreign connection may have altered a table after our last look at the database, and before the bind."""
+    from massively_duck.plan.traverse import nodes
+
+    for node in (node for fragment in plan.fragments for node in nodes(fragment.root)):
+        if isinstance(node, Scan):
+            origin = by_name[node.table]
+            if any(origin.columns.get(name) != ref.type for ref, name in node.columns):
+                raise NotAccelerated("source_changed", f"{origin.label} was altered while the query was planned.")
 
 
 def is_timeless(session: Session, binding: Binding) -> bool:

@@ -67,10 +67,12 @@ class Dispatcher:
         self.executed: Binding | None = None  # Of the last `execute`, if it was accelerated.
         self._install_functions = install_functions
         self._accelerates = True
+        self._follows_held = False  # So DuckDB has no result of an earlier `execute` left to discard.
 
     def execute(self, query: Any, parameters: Any) -> Any:
-        session, link = self.session, self.session.link
+        session, link, held = self.session, self.session.link, self.held
         self.held = self.executed = None
+        self._follows_held = held is not None and not session.lent
         sql = query if type(query) is str or not isinstance(query, duckdb.Statement) else query.query
         if not isinstance(sql, str):
             return link.raw.execute(query, parameters)
@@ -88,6 +90,9 @@ class Dispatcher:
                 query = sql = self.run_all_but_last(sql, parameters)[1]
                 effect = effect_of(sql)
             return self._dispatch(query, sql, parameters, effect, EXECUTE, link.raw.execute, None)
+        except duckdb.ParserException:
+            self.held = held  # DuckDB, too, keeps the last result.
+            raise
         finally:
             link.may_discard = False
 
@@ -267,9 +272,11 @@ class Dispatcher:
         if database.abandoned:
             database.sweep()
         known = session.bindings.get(attempt.key) if attempt.delivery is EXECUTE else None
-        if isinstance(known, Binding) and known.answered_in_arrow and not known.from_items:
-            attempt.delivery = _ARROW
         try:
+            if isinstance(known, Binding) and known.answered_in_arrow and not known.from_items:
+                attempt.delivery = _ARROW
+                if not self._follows_held:
+                    session.link.discard_result()
             if effect.kind != "query":
                 self._embed(attempt, effect, plain)
             elif attempt.sql[:64].lstrip()[:5].lower() == "pivot":

@@ -212,7 +212,7 @@ def _decoded(table: pa.Table, threads: int) -> pa.Table:
 
 
 def _for_scanning(table: pa.Table, threads: int) -> pa.Table:
-    return _decoded(table, threads) if table.num_columns else pa.table({"present": pa.nulls(table.num_rows)})
+    return _decoded(table, threads) if table.num_columns else pa.Table.from_arrays([pa.nulls(table.num_rows)], ["c0"])
 
 
 def _give_back(functions: ResultFunctions, slots: list[Slot]) -> None:

@@ -34,7 +34,9 @@ _OF_EXPRESSIONS = (
     "scalar_subquery_error_on_multiple_rows",
 )
 OF_ANSWERS = tuple(dict.fromkeys((*_OF_EXPRESSIONS, *OF_READERS, "search_path")))
-_NAMES = (*OF_ANSWERS, "preserve_insertion_order", "enable_external_access", "python_scan_all_frames", "threads")
+_OF_ARROW = ("arrow_large_buffer_size", "arrow_lossless_conversion", "arrow_output_list_view", "arrow_output_version")
+_OTHERS = ("preserve_insertion_order", "enable_external_access", "python_scan_all_frames", "threads")
+_NAMES = (*OF_ANSWERS, *_OF_ARROW, *_OTHERS)
 
 SETTINGS_LIST = "[" + ", ".join(f"system.main.current_setting('{name}')::VARCHAR" for name in _NAMES) + "]"
 
