@@ -16,7 +16,7 @@ import pytest
 from oracle import Pair
 
 import massively_duck
-from massively_duck.client import handback
+from massively_duck.client import binding, handback
 from massively_duck.client.options import Options
 
 SET_UP = """CREATE TABLE t AS SELECT range::INTEGER AS id, (range % 3)::VARCHAR AS k, (range / 4)::DECIMAL(9, 2) AS v,
@@ -278,6 +278,18 @@ def test_a_repeated_query_is_at_most_one_statement(name, run):
         run(con)
         assert census.finished - before <= 1
         assert con.last_decision.route == "zonemap"
+
+
+def test_a_declined_query_with_new_literals_is_planned_once(monkeypatch):
+    planned, serialise = [], binding.serialise
+    monkeypatch.setattr(binding, "serialise", lambda *arguments: planned.append(arguments[1]) or serialise(*arguments))
+    queries = [f"SELECT list(id) FROM t WHERE id < {high}" for high in range(3)]
+    with massively_duck.connect(device="none") as con:
+        monkeypatch.setattr(type(con._router), "worth_planning", lambda *_: True)
+        con.execute(SET_UP)
+        for query in queries:
+            con.sql(query).fetchall()
+    assert planned == queries
 
 
 def test_an_aggregate_hidden_in_a_view_is_found_under_auto():

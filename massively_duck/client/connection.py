@@ -17,6 +17,7 @@ from massively_duck.client.binding import NO_AGGREGATE
 from massively_duck.client.dispatch import Dispatcher, Unplanned
 from massively_duck.client.functions import install_functions
 from massively_duck.client.options import parse_route, parse_strict
+from massively_duck.client.relations import relation
 from massively_duck.client.screen import Effect, effect_of
 from massively_duck.client.session import Session
 from massively_duck.routing.decision import Decision
@@ -77,7 +78,7 @@ class Connection:
 
     def sql(self, query: duckdb.Statement | str, *, alias: str = "", params: object = None) -> duckdb.DuckDBPyRelation:
         """A lazy relation for a query. Any other statement runs now."""
-        return self._dispatcher.relation(query, alias, params)  # type: ignore[no-any-return]
+        return relation(self._dispatcher, query, alias, params)  # type: ignore[no-any-return]
 
     query = from_query = sql
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
 import duckdb
 
-from massively_duck.client import binding as binder
 from massively_duck.client import native
-from massively_duck.client.accelerate import Attempt, cached_binding, statement_key
-from massively_duck.client.binding import NO_AGGREGATE, Binding, Declined, stamp_of
+from massively_duck.client.accelerate import Attempt, statement_key
+from massively_duck.client.admission import SLOW_MS, obstacle, remember_refusal
+from massively_duck.client.binding import NO_AGGREGATE, Binding
 from massively_duck.client.embedded import split_write, with_pivot_values
 from massively_duck.client.handback import EXECUTE, Delivery
-from massively_duck.client.inspection import REQUESTED
 from massively_duck.client.screen import UNKNOWN, Effect, effect_of, shape_of
 from massively_duck.client.session import Session
 from massively_duck.plan.decline import NotAccelerated
@@ -28,21 +27,10 @@ Plain = Callable[[Any, Any], Any]
 
 log = logging.getLogger("massively_duck")
 
-# A query that took DuckDB this long, a few times the cost of a plan, is planned the next time that its shape comes,
-# even if it shows no aggregate (a view or a macro may hide one) or reads no large table (it may read files).
-SLOW_MS = 4.0
-ROWS_OF_A_SLOW_QUERY = 10_000_000
-
-FORKED = NotAccelerated("forked", "A forked child cannot use its parent's device; connect again in the child.")
 BUSY = NotAccelerated("busy", "The connection is in use by another call; give each thread its own cursor.")
 PARAMETERS = NotAccelerated("parameters", "Parameters are planned only when given as a list, a tuple or a dict.")
-NOT_WORTH_PLANNING = NotAccelerated(
-    "not_worth_planning", "Planning this statement would likely cost more than it could save; explain() plans it."
-)
 CHANGE_SCHEMA = Effect("other", (SCHEMA,), statements=0)
 _ARROW = Delivery("arrow")
-# Refusals that may end though the catalog and the settings stay the same.
-_PASSING = ("source", "source_changed", "transaction", "no_plan", "planning_failed", "busy")
 
 
 class Unplanned(NamedTuple):
@@ -65,7 +53,7 @@ class Dispatcher:
         self.session = session
         self.held: HeldResult | None = None
         self.executed: Binding | None = None  # Of the last `execute`, if it was accelerated.
-        self._install_functions = install_functions
+        self.install_functions = install_functions
         self._accelerates = True
         self._follows_held = False  # So DuckDB has no result of an earlier `execute` left to discard.
 
@@ -129,29 +117,6 @@ class Dispatcher:
 
         return self._dispatch(sql, sql, values, effect, Delivery(format, batch_size), plain, heading)
 
-    def relation(self, query: Any, alias: str, parameters: Any) -> Any:
-        session, database = self.session, self.session.database
-        key = None
-        if isinstance(query, str):
-            key = statement_key(query, parameters)
-            template = database.relations.get(key)
-            binding = None if template is None else self._still_bound(template.key)
-            if template is not None and binding is not None:
-                return native.known_relation(self, template, alias, binding.names, binding.types or [])
-            if template is None and not parameters and (binding := self._bound_at_once(query)) is not None:
-                template = native.Template(binding.text, native.query_step(binding.text), None)
-                database.relations.keep(key, template)
-                return native.known_relation(self, template, alias, binding.names, binding.types or [])
-            if not session.has_functions and effect_of(query).calls_functions:
-                self._install_functions(session)
-        bound_under = database.ledger.schema, database.watch.epoch
-        made = native.CONSTRUCTORS["sql"](native.Seam(self), query, alias=alias, params=parameters)
-        parts = native.query_parts(made) if key is not None and effect_of(query).kind == "query" else None
-        if parts and (effect_of(query).may_aggregate or parts[0].text in session.bindings):
-            database.relations.keep(key, native.Template(statement_key(parts[0].text, parts[1]), *parts))
-        # Reading back the rows of a statement that has already run is no new query.
-        return native.adopt(made, self.unrecorded() if native.is_result(made) else self, bound_under)
-
     def run_all_but_last(self, script: str, parameters: Any) -> tuple[Any, ...]:
         raw = self.session.link.raw
         if effect_of(script).kind != "script":
@@ -168,13 +133,13 @@ class Dispatcher:
         session = self.session
         if effect.calls_functions:
             if not session.has_functions:
-                self._install_functions(session)
+                self.install_functions(session)
             return session.perform_calling(effect, call, *arguments)
         return session.perform(effect, call, *arguments)
 
     def unrecorded(self) -> Dispatcher:
         """One for the same connection that sends everything straight to DuckDB."""
-        dispatcher = Dispatcher(self.session, self._install_functions)
+        dispatcher = Dispatcher(self.session, self.install_functions)
         dispatcher._accelerates = False
         return dispatcher
 
@@ -209,7 +174,7 @@ class Dispatcher:
         key = statement_key(sql, parameters)
         attempt = Attempt(session, sql, parameters, key, delivery, heading)
         is_usable = parameters is None or isinstance(parameters, list | tuple | dict)
-        refusal = self._obstacle(sql, key) if is_usable else PARAMETERS
+        refusal = obstacle(session, sql, key) if is_usable else PARAMETERS
         if refusal is None and session.busy.acquire(blocking=False):
             try:
                 refusal = self._accelerate(attempt, effect, plain)
@@ -246,25 +211,6 @@ class Dispatcher:
         self.session.database.gate.finish(decision, elapsed_ms)
         self.session.record(decision)
 
-    def _obstacle(self, sql: str, key: Hashable | None) -> NotAccelerated | None:
-        """Why the statement is not even to be planned."""
-        session, database = self.session, self.session.database
-        if session.route == "duckdb" or session.closed:
-            return REQUESTED
-        if database.forked:
-            return FORKED
-        if session.route != "auto":
-            return None
-        known = session.bindings.get(key)
-        if known is not None and known.stamp[:2] == (database.ledger.schema, database.watch.epoch):
-            return known.refusal if isinstance(known, Declined) else None
-        duckdb_ms = database.duckdb_ms.get(key or sql) if known is None else None
-        rows = 0
-        if duckdb_ms is None:
-            is_slow = database.slow_shapes and database.slow_shapes.get(shape_of(sql))
-            rows = ROWS_OF_A_SLOW_QUERY if is_slow else database.largest_source_rows()
-        return None if database.gate.worth_planning(sql, duckdb_ms, rows) else NOT_WORTH_PLANNING
-
     def _accelerate(self, attempt: Attempt, effect: Effect, plain: Plain) -> NotAccelerated | None:
         """Fills in the attempt. Whatever goes wrong before DuckDB has the statement, DuckDB will answer instead."""
         session, database = self.session, self.session.database
@@ -290,9 +236,8 @@ class Dispatcher:
             raise
         except NotAccelerated as refusal:
             attempt.result = None
-            if attempt.key is not None and attempt.binding is None and refusal.reason not in _PASSING:
-                kept = NotAccelerated(refusal.reason, refusal.detail)
-                session.bindings.keep(attempt.key, Declined(stamp_of(session), kept))
+            if attempt.key is not None and attempt.binding is None:
+                remember_refusal(session, attempt.key, refusal)
             return NotAccelerated(refusal.reason, refusal.detail)
         except Exception as error:
             if attempt.has_started and (session.transaction is not None or attempt.write is not None):
@@ -338,36 +283,6 @@ class Dispatcher:
         else:
             result.drain()
         raise NotAccelerated(decision.reason, decision.detail)
-
-    def _still_bound(self, key: Hashable | None) -> Binding | None:
-        try:
-            return cached_binding(self.session, key) if self._may_trust() else None
-        except duckdb.Error:
-            return None
-
-    def _bound_at_once(self, query: str) -> Binding | None:
-        """A query like one that was planned before is planned now, which spares `sql()` a bind of its own."""
-        session, effect = self.session, effect_of(query)
-        if effect.kind != "query" or not effect.may_aggregate or effect.calls_functions or not self._may_trust():
-            return None
-        text = native.strip_semicolons(query)
-        try:
-            like = session.database.headings.get(binder.heading_key(session, text, stamp_of(session)))
-            if like is None or like.has_stand_ins or self._obstacle(text, text) is not None:
-                return None
-            binding = cached_binding(session, text) or binder.bind(session, text, None)
-        except duckdb.InterruptException:
-            raise
-        except Exception:
-            return None  # The usual path meets the same failure, and reports it.
-        if not binding.is_reusable:
-            return None
-        session.bindings.keep(text, binding)
-        return binding
-
-    def _may_trust(self) -> bool:
-        session = self.session
-        return not session.closed and session.is_in_autocommit and session.database.watch.is_settled()
 
     def _last_statement(self, script: str) -> str | None:
         try:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from massively_duck.client import binding as binder
 from massively_duck.client import native, origins
 from massively_duck.client.accelerate import Attempt, statement_key
+from massively_duck.client.admission import REQUESTED
 from massively_duck.client.embedded import split_write, with_pivot_values
 from massively_duck.client.handback import EXECUTE
 from massively_duck.client.screen import effect_of
@@ -26,8 +27,6 @@ from massively_duck.routing.decision import Decision
 from massively_duck.store.sources.frame import is_frame
 from massively_duck.store.sources.origin import Origin
 from massively_duck.store.sources.snapshot import Snapshot
-
-REQUESTED = NotAccelerated("requested", "The route 'duckdb' was requested.")
 
 RESIDENT = pa.schema(
     {

@@ -44,6 +44,7 @@ _ON_THE_WAY = (
     "module",
     "connection",
     "native",
+    "relations",
     "dispatch",
     "session",
     "accelerate",
