@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from massively_duck.devices.memory import Buffer
 from massively_duck.kernels.code import Code, Weight, choice
 from massively_duck.kernels.columns import column_reader
 from massively_duck.kernels.values import Integer, Text, Value, code_of
+from massively_duck.plan.physical import text_array
 from massively_duck.plan.types import VARCHAR
 from massively_duck.store.column import Column
+from massively_duck.store.unpack import as_numpy, bits
 
 if TYPE_CHECKING:
     from massively_duck.kernels.pipeline import Row
@@ -52,18 +55,19 @@ def translate(code: Code, value: Integer, target: pa.Array) -> str:
         return code.scalar("entry", "u32", below if through > below else ABSENT)
     supplies = code.supplies
 
-    def make() -> object:
-        found = pc.index_in(source, value_set=target.cast(source.type)).fill_null(-1)
-        return supplies.constant(found.to_numpy().astype(np.uint32))
+    def make() -> Buffer:
+        found = pc.index_in(source, value_set=target.cast(source.type))
+        places = as_numpy(found, "u4")
+        return supplies.constant(np.where(bits(found, 0), places, np.uint32(ABSENT)) if found.null_count else places)
 
     table = supplies.reuse(("translation", id(source), id(target)), make, anchor=(source, target))
     code.weigh(Weight.GUARDED)
-    pointer = code.pointer("translation", "u32", table, len(source))  # type: ignore[arg-type]
+    pointer = code.pointer("translation", "u32", table, len(source))
     return code.let("u32", f"{pointer}[{choice(value.null, '0', code_of(code, value))}]", "code")
 
 
 def entries_column(supplies: Supplies, dictionary: pa.Array) -> Column:
-    entries = dictionary if len(dictionary) else pa.array([""])
+    entries = dictionary if len(dictionary) else text_array([""])
     return supplies.reuse(("entries", id(dictionary)), lambda: supplies.encode(entries, VARCHAR, False), dictionary)
 
 

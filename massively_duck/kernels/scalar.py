@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
 from massively_duck.kernels import arithmetic, casts, comparisons, conditionals, floats, strings, temporal
 from massively_duck.kernels.code import FALSE, TRUE, Code
 from massively_duck.kernels.infinities import around_infinities
@@ -14,6 +12,7 @@ from massively_duck.kernels.value_tables import look_up
 from massively_duck.kernels.values import Integer, Real, Value, float_ctype, signed_ctype
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import Call, Const
+from massively_duck.plan.physical import text_array
 
 if TYPE_CHECKING:
     from massively_duck.kernels.pipeline import Row
@@ -34,7 +33,7 @@ def is_native(name: str) -> bool:
 def constant(code: Code, const: Const) -> Value:
     value, null = const.value, TRUE if const.value is None else FALSE
     if const.type.name == "VARCHAR":
-        return Integer(const.type, "0", null, 0, 0, code="0", dictionary=pa.array([value or ""], pa.string()))
+        return Integer(const.type, "0", null, 0, 0, code="0", dictionary=text_array([str(value or "")]))
     if const.type.is_float:
         number = 0.0 if value is None else float(value)
         return Real(const.type, code.scalar("literal", float_ctype(const.type), number), null)

@@ -15,7 +15,7 @@ from massively_duck.kernels.columns import column_reader
 from massively_duck.kernels.supplies import Supplies
 from massively_duck.kernels.values import Integer, Value, code_of
 from massively_duck.plan.expressions import Call, Const, Expr, Ref, refs, substitute
-from massively_duck.plan.physical import INT128, pack, physical_dtype, to_arrow
+from massively_duck.plan.physical import INT128, pack, physical_dtype, text_array, to_arrow
 from massively_duck.plan.render_expression import builtin, expression_sql, fits_arrow, quote_text
 from massively_duck.plan.types import SqlType
 from massively_duck.store.column import Column
@@ -66,7 +66,7 @@ def _look_up(row: Row, expr: Expr, value: Value) -> Value:
         key: Hashable = (value.low, value.step, value.span)
         return read_table(row, expr, value, key, lambda: number_range(value.type, value.low, value.step, value.span))
     # An all-NULL column has no entry for its code 0.
-    entries = value.dictionary if len(value.dictionary) else pa.array([""])
+    entries = value.dictionary if len(value.dictionary) else text_array([""])
     return read_table(row, expr, value, id(value.dictionary), lambda: entries)
 
 
@@ -114,7 +114,7 @@ def number_range(sql_type: SqlType, low: int, step: int, span: int) -> pa.Array:
 
 def _tabulate(supplies: Supplies, expr: Expr, arrays: list[pa.Array]) -> _Table:
     (column,) = refs(expr)
-    domain = pa.table({f"x{i}": array for i, array in enumerate(arrays)})
+    domain = pa.Table.from_arrays(arrays, [f"x{i}" for i in range(len(arrays))])
     first, *others = (expression_sql(expr, {column: f"CAST({x} AS {column.type.sql})"}) for x in domain.column_names)
     checked = first
     if others:

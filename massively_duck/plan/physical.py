@@ -34,6 +34,15 @@ def pack(values: Sequence[int | float], dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.array(values, dtype)
 
 
+def text_array(strings: Sequence[str]) -> pa.Array:
+    """Built from buffers, since `pa.array` would import pandas in the middle of a query."""
+    encoded = [string.encode() for string in strings]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype="i4")
+    return pa.Array.from_buffers(
+        pa.string(), len(encoded), [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    )
+
+
 def validity(nulls: NDArray[Any] | None) -> pa.Buffer | None:
     """Arrow's validity bitmap, from one byte a row that is nonzero for NULL."""
     return None if nulls is None else pa.py_buffer(np.packbits(nulls == 0, bitorder="little"))
@@ -44,7 +53,7 @@ def to_arrow(values: NDArray[Any], nulls: NDArray[Any] | None, sql_type: SqlType
     rows, valid = len(values), validity(nulls)
     if sql_type.name == "ENUM":
         codes = pa.Array.from_buffers(pa.int32(), rows, [valid, pa.py_buffer(values)])
-        return pa.DictionaryArray.from_arrays(codes, pa.array(sql_type.labels, pa.string()), safe=False)
+        return pa.DictionaryArray.from_arrays(codes, text_array(sql_type.labels), safe=False)
     if sql_type.name == "BOOLEAN":
         values = np.packbits(values, bitorder="little")
     elif sql_type.name == "UUID":

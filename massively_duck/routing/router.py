@@ -33,11 +33,8 @@ from massively_duck.store.column import ResidentTable
 from massively_duck.store.residency import Residency
 from massively_duck.store.source import Source
 
-__all__ = ["NOT_WORTH_PLANNING", "Answer", "Prepared", "Router"]
+__all__ = ["Answer", "Prepared", "Router"]
 
-NOT_WORTH_PLANNING = NotAccelerated(
-    "not_worth_planning", "Planning this statement would likely cost more than it could save; explain() plans it."
-)
 
 _routers: weakref.WeakSet[Router] = weakref.WeakSet()
 

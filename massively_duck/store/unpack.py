@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.physical import INT128, physical_dtype
+from massively_duck.plan.physical import INT128, physical_dtype, text_array
 from massively_duck.plan.types import SqlType
 from massively_duck.store.export import INTERVAL_HOURS_LIMIT
 
@@ -111,7 +111,7 @@ def _uuids(array: pa.Array) -> NDArray[Any]:
 def _positions(array: pa.Array, labels: tuple[str, ...]) -> NDArray[Any]:
     import pyarrow.compute as pc
 
-    return as_numpy(pc.index_in(plain_strings(array), value_set=pa.array(labels, pa.string())), "i4")
+    return as_numpy(pc.index_in(plain_strings(array), value_set=text_array(labels)), "i4")
 
 
 def _checked_intervals(values: NDArray[Any], array: pa.Array) -> NDArray[Any]:
