@@ -9,10 +9,11 @@ from massively_duck.execute.run import Run
 from massively_duck.kernels.arithmetic import computed
 from massively_duck.kernels.code import FALSE
 from massively_duck.kernels.dependencies import Dependencies
+from massively_duck.kernels.hash_tables import Sizing
 from massively_duck.kernels.keys import same_keys
 from massively_duck.kernels.pipeline import Extent, Pipeline, Reader, Row
 from massively_duck.kernels.row_program import RowProgram
-from massively_duck.kernels.slots import source_row
+from massively_duck.kernels.slots import Demand, Slots, source_row
 from massively_duck.kernels.sorting import Digit, Sorter, null_digit, order_digits, refuse_text
 from massively_duck.kernels.values import Value, boolean
 from massively_duck.plan.expressions import Expr, Ref, SortKey
@@ -82,18 +83,41 @@ def _priority(row: Row, order: Sequence[SortKey]) -> str:
     return f"~{text}"
 
 
+def _partition_digits(program: RowProgram, keys: Sequence[Expr], sizing: Sizing) -> list[Digit]:
+    """Partitions need only be kept together, so strings without codes go by their slot in a hash table."""
+    digits, texts = list[Digit](), list[Expr]()
+    for key in keys:
+        found = order_digits(program.code, program.row.evaluate(key))
+        if found is None:
+            texts.append(key)
+        digits += found or []
+    if not texts:
+        return digits
+    rows = program.pipeline.extent.rows
+    slots = Slots(program, texts, sizing, Demand(rows, rows, rows, words=1))
+    slot = slots.locate(program)
+    assert slots.table is not None
+    slots.table.allocate(stride=1)
+    return [(slot, slots.count), *digits]
+
+
 def top_per_group(run: Run, source: Pipeline, node: TopPerGroup, rows: float) -> Pipeline:
     """Sorts by partition and order. A row's number is then its distance from its partition's first position."""
     if source.steps:
         source = materialise(run, source, node.input.output, rows)
-    program, digits = RowProgram(run, source), list[Digit]()
-    for key in (*(SortKey(expr, False, False) for expr in node.partition), *node.order):
-        found = order_digits(program.code, program.row.evaluate(key.expr), key.descending, key.nulls_first)
-        if found is None:
-            raise refuse_text()
-        digits += found
-    sorter = Sorter(program, digits or [("0", 1)], with_order=True)
-    run.launch(program, "sort_keys")
+    sizing = Sizing(run)
+    for _ in run.attempts():
+        program = RowProgram(run, source)
+        digits = _partition_digits(program, node.partition, sizing)
+        for key in node.order:
+            found = order_digits(program.code, program.row.evaluate(key.expr), key.descending, key.nulls_first)
+            if found is None:
+                raise refuse_text()
+            digits += found
+        sorter = Sorter(program, digits or [("0", 1)], with_order=True)
+        run.launch(program, "sort_keys")
+        if sizing.settled():
+            break
     sorter.sort(run)
 
     def sorted_row(position: Row) -> Row:

@@ -6,3 +6,4 @@ SELECT substring(s, 2, 2) AS part, count(*) FROM t GROUP BY part;
 SELECT g, min(s), max(s), count(DISTINCT s) FROM t GROUP BY g;
 SELECT s, count(*) FROM t GROUP BY s;
 SELECT s, count(*) AS n FROM t GROUP BY s ORDER BY n DESC, s LIMIT 5;
+SELECT s, g, rank() OVER (PARTITION BY s, g % 2 ORDER BY g DESC) AS place FROM t QUALIFY place <= 1;
