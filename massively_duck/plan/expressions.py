@@ -47,6 +47,8 @@ class Call:
     | `case` | when, then, when, then, ..., else |
     | `cast`, `try_cast` | one; the target is `type` |
     | `try` | one; NULL where it would raise |
+    | `lambda` | its body, in which a call of `element` stands for its one parameter |
+    | `name#3` | those of the function `name`; see `opaque`. The number keeps equal calls apart. |
     """
 
     name: str
@@ -86,6 +88,11 @@ class SortKey:
     expr: Expr
     descending: bool
     nulls_first: bool
+
+
+def opaque_function(name: str) -> str:
+    """The function that an opaque call's name stands for; empty for any other call."""
+    return name.rpartition("#")[0]
 
 
 def walk(expr: Expr) -> Iterator[Expr]:

@@ -6,6 +6,8 @@ A user's function looks just like a built-in one, in a plan and in `duckdb_funct
 from __future__ import annotations
 
 from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.render_expression import quote_text
+from massively_duck.plan.session import Session
 
 # Their value depends on their arguments and the caller's settings alone, and a bound call renders back to SQL.
 _DETERMINISTIC = """
@@ -58,6 +60,17 @@ _CLOCKS = """
 """
 CLOCKS = frozenset(_CLOCKS.split())
 
+# Volatile, but they leave nothing behind.
+RANDOM = frozenset({"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"})
+
+# Those of DuckDB's lambda functions that call it once for each element.
+TAKE_A_LAMBDA = frozenset(
+    {"apply", "array_apply", "array_transform", "list_apply", "list_transform", "filter", "array_filter", "list_filter"}
+)
+
+# DuckDB calls these consistent, yet they tell how their argument was computed.
+_INTROSPECTIVE = frozenset({"alias", "stats", "vector_type"})
+
 _SPELLINGS = {
     "+": "add",
     "-": "subtract",
@@ -83,20 +96,40 @@ _SPELLINGS = {
 CANONICAL = {alias: name for name, aliases in _SPELLINGS.items() for alias in aliases.split()}
 
 
+def unplanned(name: str) -> NotAccelerated:
+    return NotAccelerated(
+        "unsupported_function", f"The function {name}() is not a deterministic built-in, and cannot be planned here."
+    )
+
+
 class FunctionCatalog:
     """One for each database."""
 
     def __init__(self) -> None:
         self._overloaded: set[str] = set()
+        self._repeatable: dict[str, bool] = dict.fromkeys(RANDOM | TAKE_A_LAMBDA, True)
 
     def exclude(self, name: str) -> None:
         """Notes a function that the user created: it may be a new overload of a built-in name."""
         self._overloaded.add(name.lower())
+        self._repeatable.pop(name.lower(), None)
 
-    def canonical(self, name: str) -> str:
-        """The one name by which plans call this function. Declines any that they may not call."""
+    def canonical(self, name: str) -> str | None:
+        """The one name by which plans call this function; None if it is not known to be deterministic."""
         if name in self._overloaded or not (name in DETERMINISTIC or name in CLOCKS):
-            raise NotAccelerated(
-                "unsupported_function", f"The function {name}() is not a deterministic built-in that can be planned."
-            )
+            return None
         return CANONICAL.get(name, name)
+
+    def require_repeatable(self, name: str, session: Session) -> None:
+        """Declines a function that may have side effects, since the rest of a query can be run more than once."""
+        key = name.lower()
+        repeatable = self._repeatable.get(key)
+        if repeatable is None:
+            listed = f"system.main.duckdb_functions() WHERE system.main.lower(function_name) = {quote_text(key)}"
+            row = session.evaluate(f"(SELECT system.main.max(stability) FROM {listed}) AS c0")
+            # Of the three stabilities, this is the least.
+            repeatable = self._repeatable[key] = row.column(0)[0].as_py() == "CONSISTENT"
+        if not repeatable or key in _INTROSPECTIVE:
+            raise NotAccelerated(
+                "unsupported_function", f"The function {name}() may have side effects or depend on the statement."
+            )

@@ -11,8 +11,9 @@ from massively_duck.plan.bound.tree import TreeImport, output_collations
 from massively_duck.plan.cut import Cut, Unsupported
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.describe import describe
-from massively_duck.plan.expressions import Ref
-from massively_duck.plan.functions import FunctionCatalog
+from massively_duck.plan.expressions import Ref, opaque_function
+from massively_duck.plan.functions import FunctionCatalog, unplanned
+from massively_duck.plan.opaque import split_ending, with_ending
 from massively_duck.plan.operators import Node, Scan, TableName
 from massively_duck.plan.ordering import Ordering, split_ordering
 from massively_duck.plan.passes import normalise
@@ -80,12 +81,15 @@ def plan_query(
             root, output = imported.operator(document)
         except LookupError as error:
             raise NotAccelerated("no_plan", f"DuckDB's plan has a form that is not known: {error!r}.") from error
-        root = normalise(select(root, list(dict.fromkeys(output))), session)
-        cut = Cut(root, unsupported)
+        ending, root = split_ending(select(root, list(dict.fromkeys(output))), imported.scalars.opaque_calls)
+        cut = Cut(normalise(root, session), unsupported)
     except RecursionError:
         raise NotAccelerated("too_large", "The plan is nested too deeply.") from None
+    opaque = list(map(opaque_function, imported.scalars.opaque_calls))
     if not cut.fragments:
-        raise cut.declined[0] if cut.declined else no_aggregate()
+        raise cut.declined[0] if cut.declined else unplanned(opaque[0]) if opaque else no_aggregate()
+    for name in opaque:
+        functions.require_repeatable(name, session)
     if len(names) != len(output):
         raise NotAccelerated("no_plan", f"The plan has {len(output)} columns and the query {len(names)}.")
     return QueryPlan(
@@ -95,7 +99,7 @@ def plan_query(
         frozenset(_columns_read(cut.remainder)),
         tuple(cut.declined),
         imported.scalars.reads_clock,
-        cut.remainder,
+        with_ending(cut.remainder, ending),
         tuple(output),
         tuple(output_collations(document)),
     )

@@ -8,6 +8,7 @@ from enum import IntEnum
 
 from massively_duck.plan.expressions import AggregateCall, Expr, Ref
 from massively_duck.plan.logic import join_conditions
+from massively_duck.plan.opaque import has_opaque_calls
 from massively_duck.plan.operators import (
     Aggregate,
     Filter,
@@ -151,6 +152,8 @@ class Renderer:
                 select = self._input(node.input, _Stage.ORDER) if computes else self._select(node.input)
                 select.columns = {ref: select.text(expr) for ref, expr in node.columns}
                 select.computes |= computes
+                if has_opaque_calls(node):  # Sort keys and result columns would repeat their text.
+                    return self._from(f"({select.of(node.output)})", node.output)
             case Aggregate():
                 select = self._input(node.input)
                 keys = {ref: select.text(expr) for ref, expr in node.keys}

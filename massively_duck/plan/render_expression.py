@@ -6,7 +6,7 @@ import datetime
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 
-from massively_duck.plan.expressions import AggregateCall, Call, Const, Expr, Ref, SortKey
+from massively_duck.plan.expressions import AggregateCall, Call, Const, Expr, Ref, SortKey, opaque_function
 from massively_duck.plan.literals import EPOCH_ORDINAL, split_interval
 from massively_duck.plan.types import NULL, TICKS_PER_SECOND, VARCHAR, SqlType
 
@@ -30,6 +30,8 @@ _FORMS = {
     "cast": "CAST({args} AS {type})",
     "try_cast": "TRY_CAST({args} AS {type})",
     "struct_pack": 'CAST(system.main."row"({args}) AS {type})',
+    "lambda": "lambda __md_element: {args}",
+    "element": "__md_element",
 }
 
 
@@ -88,6 +90,8 @@ def aggregate_sql(call: AggregateCall, names: Mapping[Ref, str], ignore_nulls: b
 
 
 def _call_sql(call: Call, names: Mapping[Ref, str]) -> str:
+    if function := opaque_function(call.name):
+        return builtin(function, *(expression_sql(arg, names) for arg in call.args))
     args = [_argument_sql(arg, names) for arg in call.args]
     if call.name in _INFIX:
         return "(" + f" {_INFIX[call.name]} ".join(args) + ")"

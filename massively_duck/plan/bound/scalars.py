@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from massively_duck.plan.bound.document import Json, require_unset
 from massively_duck.plan.bound.values import collation, import_type, import_value
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.expressions import INEXPRESSIBLE, Call, Const, Expr, Ref, SortKey
-from massively_duck.plan.functions import CLOCKS, FunctionCatalog
+from massively_duck.plan.expressions import INEXPRESSIBLE, Call, Const, Expr, Ref, SortKey, refs, substitute
+from massively_duck.plan.functions import CLOCKS, RANDOM, TAKE_A_LAMBDA, FunctionCatalog, unplanned
 from massively_duck.plan.logic import call, negate
 from massively_duck.plan.types import BOOLEAN, VARCHAR, SqlType
 
@@ -40,6 +40,9 @@ _NEGATED = {"!~~": "~~", "!~~*": "~~*"}
 # These compare strings by their type's collation, which the plan does not spell out as it does for comparisons.
 _COLLATING = frozenset({"least", "greatest", "list_contains", "list_position", "array_contains"})
 
+# A lambda's parameter while its body is imported. Columns are numbered from one.
+_ELEMENT_ID = 0
+
 
 def inexpressible(why: str, sql_type: SqlType) -> Expr:
     """A value that declines the query unless it turns out to be unused."""
@@ -65,6 +68,7 @@ class ScalarImport:
     def __init__(self, functions: FunctionCatalog) -> None:
         self._functions = functions
         self.reads_clock = False
+        self.opaque_calls: list[str] = []
 
     def expression(self, entry: Json, columns: Sequence[Ref], depth: int = 0) -> Expr:
         kind = entry["type"]
@@ -79,6 +83,8 @@ class ScalarImport:
             parts = [check[part] for check in entry["case_checks"] for part in ("when_expr", "then_expr")]
             arms = [self.expression(part, columns, depth + 1) for part in (*parts, entry["else_expr"])]
             return call("case", arms, import_type(entry["return_type"]))
+        if kind == "BOUND_FUNCTION" and any(child["type"] == "LAMBDA" for child in entry["children"]):
+            return self._over_elements(entry, columns, depth + 1)
         args = [self.expression(child, columns, depth + 1) for child in entry.get("children", ())]
         if kind in _PREDICATES:
             return call(_PREDICATES[kind], args)
@@ -114,6 +120,8 @@ class ScalarImport:
 
     def _function(self, entry: Json, args: list[Expr]) -> Expr:
         name = self._functions.canonical(entry["qname"]["path"][-1])
+        if name is None:
+            return self._unknown(entry, args)
         if name != "struct_pack":  # Its names are in its type.
             require_unset(entry, ("named_arguments",), f"The function {name}()")
         if name in _COLLATING:
@@ -122,3 +130,36 @@ class ScalarImport:
             return negate(call(_NEGATED[name], args, BOOLEAN))
         self.reads_clock |= name in CLOCKS or (name == "age" and len(args) == 1)
         return call(name, args, import_type(entry["return_type"]))
+
+    def _unknown(self, entry: Json, args: list[Expr]) -> Expr:
+        *schema, name = entry["qname"]["path"]
+        keeps_state = any(entry.get(field) for field in ("has_serialize", "named_arguments", "original_arguments"))
+        # DuckDB would fold a call of constants when the rest of the query is prepared, and never make it again.
+        if schema != ["system", "main"] or keeps_state or not (refs(*args) or name in RANDOM):
+            raise unplanned(name)
+        reject_collations(entry["children"], name)
+        return self._opaque(entry, args)
+
+    def _over_elements(self, entry: Json, columns: Sequence[Ref], depth: int) -> Expr:
+        """The children are a list, a lambda and what it captures. Its body reads the element, then the captures."""
+        name = entry["qname"]["path"][-1]
+        if name not in TAKE_A_LAMBDA or _ELEMENT_ID in (ref.id for ref in columns):
+            raise unplanned(name)
+        elements, function, *captures = entry["children"]
+        if function["parameter_count"] != 1 or any(each["type"] != "BOUND_REF" for each in captures):
+            raise unplanned(name)
+        listed = self.expression(elements, columns, depth)
+        if not listed.type.name.endswith("]"):
+            raise unplanned(name)
+        list_type = elements.get("return_type") or elements["value"]["type"]
+        element = Ref(_ELEMENT_ID, import_type(list_type["type_info"]["child_type"]))
+        body = self.expression(function["lambda_expr"], [element, *(columns[c["index"]] for c in captures)], depth)
+        body = substitute(body, {element: Call("element", (), element.type)})
+        if not refs(listed, body):  # It would be folded, with any call in its body.
+            raise unplanned(name)
+        return self._opaque(entry, [listed, Call("lambda", (body,), body.type)])
+
+    def _opaque(self, entry: Json, args: list[Expr]) -> Expr:
+        name = f"{entry['qname']['path'][-1]}#{len(self.opaque_calls) + 1}"
+        self.opaque_calls.append(name)
+        return Call(name, tuple(args), import_type(entry["return_type"]))

@@ -15,8 +15,8 @@ from massively_duck.plan.bound.values import collation, import_type, import_valu
 from massively_duck.plan.bound.windows import import_window
 from massively_duck.plan.bound.wrappers import exists_subquery, scalar_subquery
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.expressions import FALSE, AggregateCall, Call, Const, Expr, Ref
-from massively_duck.plan.functions import FunctionCatalog
+from massively_duck.plan.expressions import FALSE, AggregateCall, Call, Const, Expr, Ref, opaque_function
+from massively_duck.plan.functions import FunctionCatalog, unplanned
 from massively_duck.plan.logic import conjuncts
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import Aggregate, JoinKind, Node, Scan, Shared, TableName, TopPerGroup, Union
@@ -48,6 +48,8 @@ _GENERATORS = ("range", "generate_series", "unnest")
 _SCAN_FEATURES = ("at_clause", "projection_ids", "projected_input", "named_parameters", "children")
 _NULL_SAFE = ("is_not_distinct", "is_distinct")
 _DOMAIN_PREFIX = "__duckdb_delim_dedup_"
+# Importing any other operator may copy an expression, or lift it out of a subquery and so change its rows.
+_KEEP_CALLS_IN_PLACE = ("PROJECTION", "FILTER", "ORDER_BY", "LIMIT", "WINDOW", "MATERIALIZED_CTE")
 
 
 def _unsupported(construct: str) -> NotAccelerated:
@@ -79,7 +81,11 @@ class TreeImport:
         kind = entry["type"].removeprefix("LOGICAL_")
         if kind not in _OPERATORS:
             raise _unsupported(f"The operator {kind}")
-        return _OPERATORS[kind](self, entry)
+        calls, known = self.scalars.opaque_calls, len(self.scalars.opaque_calls)
+        imported = _OPERATORS[kind](self, entry)
+        if len(calls) > known and kind not in _KEEP_CALLS_IN_PLACE:
+            raise unplanned(opaque_function(calls[known]))
+        return imported
 
     def _input(self, entry: Json) -> Imported:
         return self.operator(entry["children"][0])
