@@ -106,8 +106,9 @@ class Quote:
 
     def lend(self) -> Quote | None:
         """A copy for one run of the same shape with other literals, if no literal is likely to turn the choice."""
-        is_clear = self.run_ms.get(KERNEL, math.inf) * LOAN_MARGIN + self.setup_ms < self.run_ms[DUCKDB]
-        if not is_clear or self.loans >= MOST_LOANS or self.shortfalls or self.obstacle or ZONEMAP in self.run_ms:
+        rival_ms = min(ms for route, ms in self.run_ms.items() if route != KERNEL)
+        is_clear = self.run_ms.get(KERNEL, math.inf) * LOAN_MARGIN + self.setup_ms < rival_ms
+        if not is_clear or self.loans >= MOST_LOANS or self.shortfalls or self.obstacle:
             return None
         self.loans += 1
         return replace(self, standing=None, borrowed=True)
