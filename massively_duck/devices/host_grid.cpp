@@ -1,6 +1,7 @@
 // Runs a grid of blocks, each on a thread of its own. No thread outlives the launch, so a fork is always safe.
 #define _XOPEN_SOURCE 700
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 
 typedef void (*Entry)(const void* arguments, Block* block);
@@ -110,14 +111,28 @@ static void* run_block(void* pointer) {
   return 0;
 }
 
+// Linux often starts a thread on its parent's core, and a kernel is over before it would be moved.
+static void keep_off_this_core(pthread_attr_t* attributes) {
+#ifdef __GLIBC__
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) || CPU_COUNT(&cores) < 2) return;
+  CPU_CLR(sched_getcpu(), &cores);
+  pthread_attr_setaffinity_np(attributes, sizeof cores, &cores);
+#endif
+}
+
 extern "C" int run_grid(Entry entry, const void* arguments, unsigned blocks, unsigned threads, unsigned shared_bytes) {
   struct Worker { Job job; pthread_t thread; bool started; };
   Worker* workers = (Worker*)calloc(blocks, sizeof(Worker));
   if (!workers) return NO_MEMORY;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  if (blocks > 1) keep_off_this_core(&attributes);
   for (unsigned b = 0; b < blocks; b++) {
     workers[b].job = {{{0}, {b}, {threads}, {blocks}}, entry, arguments, shared_bytes};
-    workers[b].started = b && !pthread_create(&workers[b].thread, 0, run_block, &workers[b].job);
+    workers[b].started = b && !pthread_create(&workers[b].thread, &attributes, run_block, &workers[b].job);
   }
+  pthread_attr_destroy(&attributes);
   int failure = NONE;
   for (unsigned b = 0; b < blocks; b++) {
     if (workers[b].started) pthread_join(workers[b].thread, 0);
