@@ -7,7 +7,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -203,9 +203,6 @@ class Device(ABC):
             future.set_exception(error)
         finally:
             self._compiling.pop(future, None)
-
-    def wait_for_compiles(self) -> None:
-        wait(list(self._compiling))
 
     def prepare(
         self, compiled: Compiled, arguments: Sequence[Argument], blocks: int, threads: int, shared_bytes: int = 0

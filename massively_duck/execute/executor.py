@@ -25,7 +25,6 @@ class Program:
 
     def __init__(self, root: Node) -> None:
         self.root = root
-        self.has_run = False
 
 
 class Executor:
@@ -59,7 +58,6 @@ class Executor:
                 outcome, tape = first_run(new_run, program.root, tables, key)
                 if tape is not None:
                     workspace.tapes[program] = tape
-                program.has_run = True
         except BaseException as error:
             # Kernels may still be reading columns that the caller is about to drop.
             with contextlib.suppress(DeviceError):
@@ -78,7 +76,7 @@ class Executor:
         if not tape.replay(workspace.stream):
             return None
         kernel_ms = (time.perf_counter() - started) * 1e3
-        return Outcome(tape.collect(), tape.rows_scanned, tape.bytes_scanned, kernel_ms, 0.0, tape.kernels, True)
+        return Outcome(tape.collect(), tape.rows_scanned, tape.bytes_scanned, kernel_ms, 0.0, tape.kernels)
 
     def _reclaim(self, nbytes: int) -> None:
         """Working memory that no query is using goes before any column does."""

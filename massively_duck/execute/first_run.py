@@ -62,7 +62,7 @@ def _record(
         kernels = sum(step.name not in ("clear", "fill") for step in run.steps)
         steps, counters = [*run.steps, *reads, run.counters_step()], run.host_counters
         tape = Tape(key, steps, counters, counters.tobytes(), collect, run.kept, *scanned, kernels)
-        return Outcome(collect(), *scanned, run.kernel_ms, run.compile_ms, kernels, False, run.kernels_compiled), tape
+        return Outcome(collect(), *scanned, run.kernel_ms, run.compile_ms, kernels, run.kernels_compiled), tape
 
 
 def _top_aggregate(node: Node) -> Aggregate | None:

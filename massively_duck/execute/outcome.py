@@ -17,5 +17,4 @@ class Outcome:
     kernel_ms: float = 0.0
     compile_ms: float = 0.0
     kernels: int = 0
-    replayed: bool = False
     kernels_compiled: int = 0

@@ -36,7 +36,6 @@ class Extent:
     counted: Buffer | None = None
     zones: Buffer | None = None
     zone_count: int = 0
-    is_table: bool = False
 
 
 @dataclass(frozen=True, slots=True)
