@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from massively_duck.kernels import moments, quantiles
-from massively_duck.kernels.arithmetic import computed
+from massively_duck.kernels.arithmetic import bitwise_range, computed
 from massively_duck.kernels.code import negated
 from massively_duck.kernels.coding import encode, optional
 from massively_duck.kernels.comparisons import less
@@ -96,14 +96,12 @@ def _bits(update: Update) -> Reader:
         )
         for shift in ((0, 64) if value.ctype == "i128" else (0,))
     ]
-    bits = max((bound if bound >= 0 else ~bound).bit_length() for bound in (value.low, value.high))
+    bounds = bitwise_range(value.low, value.high)
 
     def read(group: Row) -> Value:
         low, *high = (half.read(group) for half in halves)
         text = f"{flip}((u128){high[0]} << 64 | {low})" if high else f"{flip}{low}"
-        return computed(
-            group.code, call.type, text, empty(group), -(1 << bits) if value.low < 0 else 0, (1 << bits) - 1
-        )
+        return computed(group.code, call.type, text, empty(group), *bounds)
 
     return read
 

@@ -167,13 +167,18 @@ def _round(row: Row, call: Call) -> Value | None:
     return within(row.code, affine(row.code, whole, call.type, 10 ** max(-kept, 0)), call.type.limits)
 
 
+def bitwise_range(low: int, high: int) -> tuple[int, int]:
+    """Bounds on the AND, OR or XOR of any numbers from `low` to `high`."""
+    bits = max((bound if bound >= 0 else ~bound).bit_length() for bound in (low, high))
+    return -(1 << bits) if low < 0 else 0, (1 << bits) - 1
+
+
 def _bitwise(row: Row, call: Call) -> Value | None:
     operands = _operands(row, call)
     if operands is None:
         return None
     x, y = operands
-    bits = max((bound if bound >= 0 else ~bound).bit_length() for bound in (x.low, x.high, y.low, y.high))
-    low, high = -(1 << bits) if min(x.low, y.low) < 0 else 0, (1 << bits) - 1
+    low, high = bitwise_range(min(x.low, y.low), max(x.high, y.high))
     if call.name == "&" and y.low >= 0:
         low, high = 0, y.high
     text = f"{x.text} {'^' if call.name == 'xor' else call.name} {y.text}"
