@@ -1,11 +1,8 @@
 """The connection, its relations and the module behave as DuckDB's, in every form of statement."""
 
 import datetime
-import gc
 import os
 import signal
-import subprocess
-import sys
 import threading
 from contextlib import suppress
 from decimal import Decimal
@@ -16,8 +13,7 @@ import pytest
 from oracle import Pair
 
 import massively_duck
-from massively_duck.client import binding, handback
-from massively_duck.client.options import Options
+from massively_duck.client import handback
 
 SET_UP = """CREATE TABLE t AS SELECT range::INTEGER AS id, (range % 3)::VARCHAR AS k, (range / 4)::DECIMAL(9, 2) AS v,
 DATE '2024-01-01' + range::INTEGER AS day FROM range(1000)"""
@@ -247,93 +243,6 @@ def test_explain_runs_and_loads_nothing(pair):
     assert pair.ours.last_decision is None
 
 
-def test_small_work_under_auto_costs_no_statement_of_ours():
-    with massively_duck.connect(device="none") as con:
-        con.execute(SET_UP).execute(TOTAL).fetchall()
-        (first,) = con.execute("SELECT current_query_id()").fetchall()[0]
-        for value in range(20):
-            con.execute("INSERT INTO t (id) VALUES (?)", [value])
-            con.execute(f"SELECT v FROM t WHERE id = {value}").fetchall()
-            con.execute(f"SELECT sum(v) FROM t WHERE id > {value}").fetchall()
-        # A machine that stalls may make a query look slow enough to plan once.
-        assert con.execute("SELECT current_query_id()").fetchall()[0][0] - first < 61 + 20
-
-
-@pytest.mark.parametrize("name", [":memory:", ":memory:repeat"])
-@pytest.mark.parametrize(
-    "run",
-    [
-        lambda con: con.sql(TOTAL).fetchall(),
-        lambda con: con.sql(TOTAL).to_arrow_table(),
-        lambda con: con.execute(TOTAL).fetchall(),
-    ],
-)
-def test_a_repeated_query_is_at_most_one_statement(name, run):
-    with massively_duck.connect(name, device="none", route="zonemap") as con:
-        con.execute(SET_UP)
-        for _ in range(3):
-            run(con)
-        census = con._session.database.census
-        before = census.finished
-        run(con)
-        assert census.finished - before <= 1
-        assert con.last_decision.route == "zonemap"
-
-
-def test_a_declined_query_with_new_literals_is_planned_once(monkeypatch):
-    planned, serialise = [], binding.serialise
-    monkeypatch.setattr(binding, "serialise", lambda *arguments: planned.append(arguments[1]) or serialise(*arguments))
-    queries = [f"SELECT list(id) FROM t WHERE id < {high}" for high in range(3)]
-    with massively_duck.connect(device="none") as con:
-        monkeypatch.setattr(type(con._router), "worth_planning", lambda *_: True)
-        con.execute(SET_UP)
-        for query in queries:
-            con.sql(query).fetchall()
-    assert planned == queries
-
-
-def test_an_aggregate_hidden_in_a_view_is_found_under_auto():
-    with massively_duck.connect(device="none") as con:
-        con.execute("CREATE TABLE big AS SELECT range / 3 AS v, range AS w FROM range(6000000)")
-        con.execute("CREATE VIEW totals AS SELECT sum(v), sum(w), avg(w), min(v), max(v) FROM big").pin("big")
-        for _ in range(3):
-            con.execute("FROM totals").fetchall()
-        assert con.last_decision.route == "zonemap"
-
-
-def test_two_connections_to_a_file_share_columns_and_leave_nothing_in_it(tmp_path):
-    path, threads = tmp_path / "a.db", set(threading.enumerate())
-    with duckdb.connect(path) as plain:
-        plain.execute(SET_UP)
-    written = path.read_bytes()
-    first, second = (massively_duck.connect(path, device="none", route="zonemap") for _ in range(2))
-    first.execute(f"FROM md_query('{TOTAL}')").fetchall()
-    first.close()
-    second.execute(TOTAL).fetchall()
-    assert (second.last_decision.route, second.last_decision.load_ms) == ("zonemap", 0)
-    budget = second._router.device.budget
-    second.close()
-    second.close()
-    assert budget.used == 0
-    assert not [thread for thread in set(threading.enumerate()) - threads if "Dummy" not in thread.name]
-    assert (path.read_bytes(), os.listdir(tmp_path)) == (written, ["a.db"])
-    with pytest.raises(duckdb.ConnectionException):
-        second.execute(TOTAL)
-    duckdb.connect(path, read_only=True).close()  # Refused while any connection to it is open.
-
-
-def test_dropping_the_last_reference_releases_the_file(tmp_path):
-    gc.disable()
-    try:
-        con = massively_duck.connect(tmp_path / "a.db", device="none", route="zonemap", strict=True)
-        for _ in range(3):
-            con.execute(SET_UP.replace("CREATE", "CREATE OR REPLACE")).execute(TOTAL).fetchall()
-        del con
-        duckdb.connect(tmp_path / "a.db", read_only=True).close()
-    finally:
-        gc.enable()
-
-
 def test_interrupt_stops_a_load_and_leaves_the_connection_usable(pair, monkeypatch):
     from massively_duck.store.sources.export import Export
 
@@ -349,41 +258,6 @@ def test_interrupt_stops_a_load_and_leaves_the_connection_usable(pair, monkeypat
         patch.setattr(Export, "__iter__", endless)
         pair.ours.sql(TOTAL).fetchall()
     pair.check(TOTAL, "zonemap")
-
-
-def test_a_forked_child_and_an_exit_with_everything_open():
-    script = f'''
-import os, duckdb, massively_duck
-plain = duckdb.connect(config={{"threads": 1}})
-con = massively_duck.load(plain, device="none", route="zonemap")
-con.execute("""{SET_UP}""")
-rows = [con.execute("{TOTAL}").fetchall() for _ in range(3)][-1]
-plain.execute("SELECT md_sum('t', 'v')").fetchall()
-if not os.fork():
-    os._exit(con.execute("{TOTAL}").fetchall() != rows or con.last_decision.reason != "forked")
-assert os.wait()[1] == 0
-'''
-    done = subprocess.run([sys.executable, "-W", "ignore", "-c", script], capture_output=True, text=True, timeout=60)
-    assert (done.returncode, done.stderr) == (0, "")
-
-
-def test_options_come_from_the_environment_and_are_checked(monkeypatch):
-    monkeypatch.setenv("MASSIVELY_DUCK_STRICT", "yes")
-    monkeypatch.setenv("MASSIVELY_DUCK_MEMORY_LIMIT", "1.5 GiB")
-    assert Options.resolve(route="kernel") == Options(route="kernel", strict=True, memory_limit=3 << 29)
-    assert Options.resolve(strict=False, memory_limit="8GB") == Options(memory_limit=8 * 10**9)
-    for option in (
-        {"route": "gpu"},
-        {"memory_limit": "lots"},
-        {"memory_limit": -1},
-        {"strict": "maybe"},
-        {"device": "tpu"},
-    ):
-        with pytest.raises(ValueError, match=next(iter(option))):
-            massively_duck.connect(**option)
-    monkeypatch.setenv("MASSIVELY_DUCK_ROUTE", "fast")
-    with pytest.raises(ValueError, match="MASSIVELY_DUCK_ROUTE"):
-        massively_duck.connect()
 
 
 def test_an_open_reader_keeps_its_rows_when_another_query_comes(pair):

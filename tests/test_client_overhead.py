@@ -1,0 +1,61 @@
+"""What the connection spends on a statement beside DuckDB, and which statements it plans."""
+
+import pytest
+from test_client import SET_UP, TOTAL
+
+import massively_duck
+from massively_duck.client import binding
+
+
+def test_small_work_under_auto_costs_no_statement_of_ours():
+    with massively_duck.connect(device="none") as con:
+        con.execute(SET_UP).execute(TOTAL).fetchall()
+        (first,) = con.execute("SELECT current_query_id()").fetchall()[0]
+        for value in range(20):
+            con.execute("INSERT INTO t (id) VALUES (?)", [value])
+            con.execute(f"SELECT v FROM t WHERE id = {value}").fetchall()
+            con.execute(f"SELECT sum(v) FROM t WHERE id > {value}").fetchall()
+        # A machine that stalls may make a query look slow enough to plan once.
+        assert con.execute("SELECT current_query_id()").fetchall()[0][0] - first < 61 + 20
+
+
+@pytest.mark.parametrize("name", [":memory:", ":memory:repeat"])
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda con: con.sql(TOTAL).fetchall(),
+        lambda con: con.sql(TOTAL).to_arrow_table(),
+        lambda con: con.execute(TOTAL).fetchall(),
+    ],
+)
+def test_a_repeated_query_is_at_most_one_statement(name, run):
+    with massively_duck.connect(name, device="none", route="zonemap") as con:
+        con.execute(SET_UP)
+        for _ in range(3):
+            run(con)
+        census = con._session.database.census
+        before = census.finished
+        run(con)
+        assert census.finished - before <= 1
+        assert con.last_decision.route == "zonemap"
+
+
+def test_a_declined_query_with_new_literals_is_planned_once(monkeypatch):
+    planned, serialise = [], binding.serialise
+    monkeypatch.setattr(binding, "serialise", lambda *arguments: planned.append(arguments[1]) or serialise(*arguments))
+    queries = [f"SELECT list(id) FROM t WHERE id < {high}" for high in range(3)]
+    with massively_duck.connect(device="none") as con:
+        monkeypatch.setattr(type(con._router), "worth_planning", lambda *_: True)
+        con.execute(SET_UP)
+        for query in queries:
+            con.sql(query).fetchall()
+    assert planned == queries
+
+
+def test_an_aggregate_hidden_in_a_view_is_found_under_auto():
+    with massively_duck.connect(device="none") as con:
+        con.execute("CREATE TABLE big AS SELECT range / 3 AS v, range AS w FROM range(6000000)")
+        con.execute("CREATE VIEW totals AS SELECT sum(v), sum(w), avg(w), min(v), max(v) FROM big").pin("big")
+        for _ in range(3):
+            con.execute("FROM totals").fetchall()
+        assert con.last_decision.route == "zonemap"
