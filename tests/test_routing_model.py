@@ -7,7 +7,7 @@ import pytest
 
 from massively_duck.plan.operators import TableName
 from massively_duck.routing import calibration
-from massively_duck.routing.admission import OPENING_PLANS, Ledger, PlanningAllowance
+from massively_duck.routing.admission import OPENING_PLANS, Ledger, PlanningAllowance, Runs
 from massively_duck.routing.choice import choose, corrected
 from massively_duck.routing.corrections import RETRY_AFTER, Corrections
 from massively_duck.routing.quote import Quote, Shortfall
@@ -108,9 +108,16 @@ def test_planning_that_gains_nothing_stops_until_it_is_earned():
         assert allowance.covers(None, 10**8, Rates(), 0)
         allowance.spend()
     assert not allowance.covers(None, 10**8, Rates(), 0)
-    assert allowance.covers(50.0, 10**8, Rates(), 0)
+    assert allowance.covers(Runs(1, 50.0), 10**8, Rates(), 0)
     allowance.earn(10.0)
     assert allowance.covers(None, 10**8, Rates(), 0)
+
+
+def test_a_quick_statement_is_planned_only_once_its_repeats_could_have_paid():
+    allowance = PlanningAllowance(generation=0)
+    assert not allowance.covers(Runs(6, 1.2), 0, Rates(), 0)
+    assert allowance.covers(Runs(60, 1.2), 0, Rates(), 0)
+    assert not allowance.covers(Runs(1, 1.2).with_another(40.0), 0, Rates(), 0)
 
 
 @pytest.mark.parametrize("damage", [b"", b"[1]", b'{"scan": 1}', b"\xff", None])

@@ -6,7 +6,6 @@ import os
 import duckdb
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from oracle import Pair
@@ -173,7 +172,7 @@ def make_arrow(values):
 
 
 def make_polars(values):
-    frame = pl.DataFrame({"v": values})
+    frame = pytest.importorskip("polars").DataFrame({"v": values})
     return frame, lambda: frame.__setitem__((0, "v"), 1000)
 
 

@@ -88,6 +88,7 @@ class Attempt:
         unconfirmed = binding is not None and not watch.private
         self.binding = binding = binding or self.current_binding()
 
+        binding.prepared.expect_direct(delivery.takes_arrow and binding.only_renames)
         leftovers = [table.stamp() for table in binding.leftovers]
         snapshot = Snapshot(binding.needs, session.link, session.transaction)
         try:

@@ -41,9 +41,9 @@ def obstacle(session: Session, sql: str, key: Hashable | None) -> NotAccelerated
     known = session.bindings.get(key)
     if known is not None and known.stamp[:2] == (database.ledger.schema, database.watch.epoch):
         return known.refusal if isinstance(known, Declined) else None
-    duckdb_ms = database.duckdb_ms.get(key or sql) if known is None else None
+    runs = database.duckdb_runs.get(key or sql) if known is None else None
     rows = 0
-    if duckdb_ms is None:
+    if runs is None:
         is_slow = database.slow_shapes and database.slow_shapes.get(shape_of(sql))
         rows = ROWS_OF_A_SLOW_QUERY if is_slow else database.largest_source_rows()
-    return None if database.gate.worth_planning(sql, duckdb_ms, rows) else NOT_WORTH_PLANNING
+    return None if database.gate.worth_planning(runs, rows) else NOT_WORTH_PLANNING

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from massively_duck.client import native, origins
-from massively_duck.client.catalog import Names, may_read_clock, plan_of, read_macros
+from massively_duck.client.catalog import Names, may_read_clock, read_macros
 from massively_duck.client.screen import effect_of, shape_of
 from massively_duck.client.session import Session
 from massively_duck.client.stand_ins import StandIns
@@ -81,6 +81,11 @@ class Binding:
         split = self.prepared.plan.after_ordering()
         return split if split is None or self.keeps_order or not split[0].keys else None
 
+    @cached_property
+    def only_renames(self) -> bool:
+        """Whether the query's rows are its fragment's, with nothing left to compute or to sort."""
+        return self.ordered is not None and bool(self.ordered[0].picks) and not self.ordered[0].keys
+
     def files_are_unchanged(self) -> bool:
         return all(isinstance(files, Files) and files.look() == version for files, version in self.files.items())
 
@@ -120,11 +125,11 @@ def names_of(session: Session, stamp: Stamp) -> Names:
 
 def serialise(session: Session, text: str, stamp: Stamp, expect_stand_ins: bool = False) -> Bound:
     stand_ins = StandIns(session, names_of(session, stamp))
-    plan_json = None if expect_stand_ins else plan_of(session.link, text)
+    plan_json = None if expect_stand_ins else session.serialiser.plan_of(text)
     if plan_json is None or plan_json.startswith(_FAILED):
         replaced = stand_ins.replace(text)
         if plan_json is None or replaced != text:
-            plan_json = plan_of(session.link, replaced)
+            plan_json = session.serialiser.plan_of(replaced)
     if plan_json.startswith(_FAILED):
         cause = json.loads(plan_json)["error_message"].splitlines()[0].rstrip(".")
         if "serializ" in cause.lower():

@@ -96,11 +96,6 @@ class Names:
         return self._link.rows(_DEFINITIONS)
 
 
-def plan_of(link: Link, sql: str) -> str:
-    """Called from this module, DuckDB finds none of the user's variables, which a cached plan could not follow."""
-    return link.rows("SELECT system.main.json_serialize_plan($1::VARCHAR, optimize := false)", [sql])[0][0]  # type: ignore[no-any-return]
-
-
 def read_macros(link: Link) -> list[tuple[str, str]]:
     """Slow: DuckDB lists every function that it has."""
     return link.rows(_MACROS)

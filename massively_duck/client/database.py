@@ -19,6 +19,7 @@ from massively_duck.client.results import ResultFunctions
 from massively_duck.client.settings import Values, read_settings
 from massively_duck.client.standby import Standby
 from massively_duck.plan.functions import FunctionCatalog
+from massively_duck.routing.admission import Runs
 from massively_duck.store.freshness.ledger import Ledger
 from massively_duck.store.freshness.link import Census, Link
 from massively_duck.store.freshness.watch import Watch
@@ -108,7 +109,7 @@ class Database:
         self.headings: Recent[Hashable, Heading] = Recent(MOST_PLANS)
         self.relations: Recent[Hashable, Template] = Recent(MOST_PLANS)
         self.syntax: Recent[Hashable, Any] = Recent(MOST_PLANS)
-        self.duckdb_ms: Recent[Hashable, float] = Recent(MOST_TIMINGS)
+        self.duckdb_runs: Recent[Hashable, Runs] = Recent(MOST_TIMINGS)
         self.slow_shapes: Recent[str, bool] = Recent(MOST_TIMINGS)  # False once found to have no aggregate.
         self.macros_changed = 0
         self.macros: tuple[Hashable, list[tuple[str, str]]] | None = None

@@ -19,6 +19,7 @@ from massively_duck.client.handback import EXECUTE, Delivery
 from massively_duck.client.screen import UNKNOWN, Effect, effect_of, shape_of
 from massively_duck.client.session import Session
 from massively_duck.plan.decline import NotAccelerated
+from massively_duck.routing.admission import Runs
 from massively_duck.routing.decision import Decision
 from massively_duck.store.freshness.ledger import SCHEMA
 
@@ -199,7 +200,8 @@ class Dispatcher:
                 self._finish(decision, None)
                 raise
             duckdb_ms = (perf_counter() - planned) * 1e3
-            database.duckdb_ms.keep(key or sql, duckdb_ms)
+            runs = database.duckdb_runs.get(key or sql)
+            database.duckdb_runs.keep(key or sql, runs.with_another(duckdb_ms) if runs else Runs(1, duckdb_ms))
             if duckdb_ms > SLOW_MS:
                 database.slow_shapes.keep(shape_of(sql), decision.reason != NO_AGGREGATE.reason)
             elif database.slow_shapes:

@@ -41,6 +41,10 @@ class Delivery(NamedTuple):
     before: str = ""  # The statement around the query, such as CREATE TABLE t AS.
     after: str = ""
 
+    @property
+    def takes_arrow(self) -> bool:
+        return self.format == "arrow" and not self.before
+
 
 EXECUTE = Delivery("execute")
 
@@ -95,7 +99,7 @@ class Handback:
         if binding.ordered and (tables[0].num_rows <= MOST_ORDERED_ROWS or not binding.ordered[0].keys):
             ordering, plan = binding.ordered
             tables = [ordering.apply(tables[0])]
-            is_direct = ordering.picks and delivery.format == "arrow" and not delivery.before
+            is_direct = ordering.picks and delivery.takes_arrow
             if is_direct and (result := self._direct(binding, plan, tables[0], ordering.picks, delivery, threads)):
                 return _Rest("", "", result=result)
 

@@ -92,6 +92,11 @@ _AGGREGATES = frozenset(
     regr_sxx regr_sxy regr_syy row_number rank dense_rank""".split()  # noqa: SIM905
 )
 _FUNCTIONS = re.compile(r"\bmd_(?:query|sum|avg|min|max|count|group_by|pin|unpin|explain|decisions|resident)\"?\s*\(")
+# Its values do nothing, so a loop of such inserts is judged once, by the words before them.
+_INSERT_OF_LITERALS = re.compile(
+    r"(\s*+insert\s++into\s++[\w.]++\s*+(?:\([\w\s,]*+\)\s*+)?+values)(?:[\s\d(),.?]++|'[^']*+'|[-$]\d|null)++",
+    re.IGNORECASE | re.ASCII,
+)
 _LITERAL = re.compile(r"'[^']*+'|\b\d[\d.]*+")
 
 
@@ -105,6 +110,8 @@ def shape_of(sql: str) -> str:
 
 
 def _effect(sql: str) -> Effect:
+    if listed := _INSERT_OF_LITERALS.fullmatch(sql):
+        return _cached_effect(listed[1])
     text = sql.lower().rstrip("; \t\r\n")
     calls_functions = "md_" in text and _FUNCTIONS.search(text) is not None
     if ";" in text and any(token == ";" for token in _syntax(sql.rstrip("; \t\r\n"))):

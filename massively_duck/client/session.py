@@ -14,6 +14,7 @@ import duckdb
 from massively_duck.client.database import MOST_PLANS, Database, Recent
 from massively_duck.client.handback import Handback
 from massively_duck.client.screen import UNKNOWN, Effect, effect_of
+from massively_duck.client.serialiser import Serialiser
 from massively_duck.client.settings import Environment, Evaluator, Values, read_settings
 from massively_duck.store.freshness.ledger import ANYTHING, SCHEMA, Write
 from massively_duck.store.freshness.link import Link
@@ -51,6 +52,7 @@ class Session:
         self.busy = threading.Lock()
         self.interrupted = threading.Event()
         self.handback = Handback(link, database.results)
+        self.serialiser = Serialiser(link)
         self.cursors: weakref.WeakSet[Session] = weakref.WeakSet()
         # One cell for this connection's last decision, and one for each connection that it is a cursor of.
         self.decision_cells: tuple[list[Any], ...] = ([None], *(parent.decision_cells if parent else ()))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from massively_duck.client.options import Options
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.routing.admission import PlanningAllowance
+from massively_duck.routing.admission import PlanningAllowance, Runs
 from massively_duck.routing.decision import DUCKDB, Decision
 from massively_duck.routing.history import HISTORY_LENGTH
 from massively_duck.routing.rates import Rates
@@ -45,10 +45,10 @@ class Standby:
                 self.router.finish(*self._finished.popleft())
             return self.router
 
-    def worth_planning(self, sql: str, duckdb_ms: float | None, largest_table_rows: int) -> bool:
+    def worth_planning(self, runs: Runs | None, largest_table_rows: int) -> bool:
         if self.router is not None:
-            return self.router.worth_planning(sql, duckdb_ms, largest_table_rows)
-        return self._allowance.covers(duckdb_ms, largest_table_rows, self._rates, 0)
+            return self.router.worth_planning(runs, largest_table_rows)
+        return self._allowance.covers(runs, largest_table_rows, self._rates, 0)
 
     def decline(self, sql: str, refusal: NotAccelerated) -> Decision:
         return Decision(sql, DUCKDB, refusal.reason, refusal.detail)

@@ -15,7 +15,7 @@ from massively_duck.kernels.pipeline import MAX_ROWS, Extent, Pipeline, Reader, 
 from massively_duck.kernels.values import Value, boolean
 from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.expressions import Expr, Ref
+from massively_duck.plan.expressions import Expr, Ref, refs
 from massively_duck.plan.operators import (
     Aggregate,
     Filter,
@@ -29,7 +29,7 @@ from massively_duck.plan.operators import (
     TopPerGroup,
     Union,
 )
-from massively_duck.store.column import ZONE_ROWS, ResidentTable
+from massively_duck.store.column import ZONE_ROWS, Column, ResidentTable
 from massively_duck.store.pruning import surviving_zones
 
 
@@ -81,9 +81,9 @@ class Lowering:
         if table.rows > MAX_ROWS:
             raise NotAccelerated("too_large", f"{node.table.table} has more than 2^32 rows.")
         columns = {ref: table.columns[name] for ref, name in node.columns}
-        zones = (
-            surviving_zones(table, predicates, dict(node.columns)) if predicates and table.rows > ZONE_ROWS else None
-        )
+        zones = None
+        if predicates and table.rows > ZONE_ROWS and self._may_prune([columns[ref] for ref in refs(*predicates)]):
+            zones = surviving_zones(table, predicates, dict(node.columns))
         extent, rows = Extent(table.rows), table.rows
         if zones is not None:
             extent = Extent(table.rows, zones=self._run.constant(zones), zone_count=len(zones))
@@ -98,6 +98,11 @@ class Lowering:
             dependencies=Dependencies.of_source(columns, [[ref] for ref, column in columns.items() if column.unique]),
             ascending=frozenset(ref for ref, column in columns.items() if column.ascending),
         )
+
+    def _may_prune(self, tested: list[Column]) -> bool:
+        """A GPU scans its own memory in about the time that the host takes to find that no zone is ruled out."""
+        is_scattered = bool(tested) and all(column.zone_map.is_scattered and not column.streamed for column in tested)
+        return not (is_scattered and self._run.device.is_gpu)
 
     def _aggregate(self, node: Aggregate) -> Pipeline:
         source, share = self.pipeline(node.input), 1.0

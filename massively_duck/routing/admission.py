@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from massively_duck.plan.operators import TableName
 from massively_duck.routing.rates import PLANNING_MS, RETURN_MS, Rates
@@ -105,6 +105,16 @@ class Ledger:
         return account
 
 
+class Runs(NamedTuple):
+    """DuckDB's runs of one statement."""
+
+    times: int
+    least_ms: float
+
+    def with_another(self, ms: float) -> Runs:
+        return Runs(self.times + 1, min(self.least_ms, ms))
+
+
 class PlanningAllowance:
     """Bounds what planning can cost a workload that gains nothing by it. Threads may race: it is only an estimate."""
 
@@ -124,16 +134,17 @@ class PlanningAllowance:
         if planning_ms > PLANNING_MS and self._ms < PLANNING_MS:
             self._ms = max(self._ms + PLANNING_MS - planning_ms, -2 * PLANNING_MS)
 
-    def covers(self, duckdb_ms: float | None, rows: int, rates: Rates, generation: int) -> bool:
-        if duckdb_ms is None:
+    def covers(self, runs: Runs | None, rows: int, rates: Rates, generation: int) -> bool:
+        if runs is None:
             if rows * _HEAVY_ROW_MS_BOUND < PLANNING_MS:
                 return False
             may_gain = rates.duckdb_ms(HEAVY_ROW, rows, self._cores) * rows > PLANNING_MS
-        elif duckdb_ms > PLAINLY_SLOW_MS:
+        elif runs.least_ms > PLAINLY_SLOW_MS:
             return True
         else:
-            # A statement that comes again is planned only once, so it need only be slower than our fixed cost.
-            may_gain = duckdb_ms > 2 * RETURN_MS * rates.fixed_slowdown + rates.statement_ms
+            # A statement that comes again is planned once its runs could have saved what that costs.
+            gain_ms = runs.least_ms - 2 * RETURN_MS * rates.fixed_slowdown - rates.statement_ms
+            may_gain = runs.times * gain_ms > PLANNING_MS
         if generation != self._generation:
             self._generation = generation
             self._ms = max(self._ms, PLANS_AFTER_LOAD * PLANNING_MS)

@@ -61,6 +61,12 @@ class Prepared:
         self.quote: Quote | None = None
         self.set_up = False  # Its kernels' launches have been prepared.
         self.forgone_ms = 0.0  # What running it on DuckDB has cost, to spare that set-up.
+        self.is_direct = False
+
+    def expect_direct(self, is_direct: bool) -> None:
+        """Notes whether the caller takes the rows as Arrow, however many they are, without DuckDB reading them."""
+        if is_direct != self.is_direct:
+            self.is_direct, self.quote = is_direct, None
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +138,7 @@ def make_quote(
     rest_ms = _leftover_ms(prepared.plan, sources, rates, threads)
     duckdb_ms = rest_ms + rates.statement_ms
     zonemap_ms = kernel_ms = rest_ms
+    cell_ns = min(fixed.DIRECT_CELL_NS / threads if prepared.is_direct else math.inf, fixed.RESULT_CELL_NS)
     by_zones, pipelines = [], 0
     straddling = [_straddling_rows(part, holdings, device) for part in prepared.parts]
     for part, rows in zip(prepared.parts, straddling, strict=True):
@@ -139,7 +146,7 @@ def make_quote(
         work = count_work(specialise(part.root, holdings.figures) if has_joins else part.root, holdings, streamed)
         duckdb_ms += rates.duckdb_ms(work.units, work.largest_scan, threads)
         duckdb_ms += (work.pipelines - 1) * fixed.DUCKDB_PIPELINE_MS * slowdown
-        return_ms = fixed.RETURN_MS * slowdown + work.result_cells * fixed.RESULT_CELL_NS / 1e6
+        return_ms = fixed.RETURN_MS * slowdown + work.result_cells * cell_ns / 1e6
         part_ms = _kernel_ms(work, device, rates, threads)
         zones_win = False
         if rows is not None:

@@ -49,6 +49,7 @@ GPU_COMPILE_MS, CPU_COMPILE_MS = 80.0, 300.0  # For each pipeline.
 GPU_START_MS = 330.0
 
 RESULT_CELL_NS = 3.0  # Read back and scanned by DuckDB, on one core.
+DIRECT_CELL_NS = 12.0  # Read back and decoded as Arrow, which the cores share.
 ZONE_VALUE_NS = 2.0  # NumPy over a zone that straddles a filter, on one core.
 ZONE_READ_MS = 0.05  # Fetching one column of such a zone.
 EMULATOR_SLOWDOWN = 100.0  # It runs about 10M rows a second.

@@ -19,7 +19,7 @@ from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.operators import TableName
 from massively_duck.plan.query import QueryPlan
 from massively_duck.plan.session import Session
-from massively_duck.routing.admission import PLANNING_SHARE, PlanningAllowance
+from massively_duck.routing.admission import PLANNING_SHARE, PlanningAllowance, Runs
 from massively_duck.routing.choice import STANDING_RUNS, WORDING, Choice, Standing, choose, corrected
 from massively_duck.routing.corrections import RETRY_AFTER, Corrections
 from massively_duck.routing.decision import DUCKDB, KERNEL, ZONEMAP, Decision
@@ -64,9 +64,8 @@ class Router:
         self._closed = False
         _routers.add(self)
 
-    def worth_planning(self, sql: str, duckdb_ms: float | None, largest_table_rows: int) -> bool:
-        """`duckdb_ms` is DuckDB's time for this statement, if it has run before."""
-        return self._allowance.covers(duckdb_ms, largest_table_rows, self._supply.rates, self.residency.generation)
+    def worth_planning(self, runs: Runs | None, largest_table_rows: int) -> bool:
+        return self._allowance.covers(runs, largest_table_rows, self._supply.rates, self.residency.generation)
 
     def prepare(self, plan: QueryPlan) -> Prepared:
         self._allowance.spend()

@@ -18,6 +18,8 @@ ZONE_ROWS = 65_536
 # A zone of integers no larger than this sums within 64 bits.
 _SAFE_ADDEND = (1 << 63) // ZONE_ROWS - 1
 
+_SCATTERED_SHARE = 0.98
+
 Number = int | float
 
 
@@ -53,6 +55,13 @@ class ZoneMap:
     def bounds(self) -> tuple[Number, Number] | None:
         """The least and greatest value of all zones."""
         return self.bounds_of(self.has_values)
+
+    @cached_property
+    def is_scattered(self) -> bool:
+        """Whether every zone spans nearly all values, so that hardly any comparison rules one out."""
+        if self.low is None or self.high is None or self.bounds is None or not self.has_values.all():
+            return False
+        return least(self.high) - greatest(self.low) > _SCATTERED_SHARE * (self.bounds[1] - self.bounds[0])
 
     @cached_property
     def total(self) -> Number:
