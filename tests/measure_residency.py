@@ -1,6 +1,6 @@
-"""Measures what `bench` does not: memory with all of TPC-H resident, the cost of an append, and a load's host memory.
+"""Measures what `bench` does not: memory with all of TPC-H resident, an append, a load's host memory, and growth.
 
-python -m tests.measure_residency --scale 10 --data DIR [tpch] [append] [host]
+python -m tests.measure_residency --scale 10 --data DIR [tpch] [append] [host] [growth]
 """
 
 import argparse
@@ -85,8 +85,8 @@ def host(options):
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
     with with_views(connect(options), options, ["lineitem"]) as ours:
-        device = ours._router.device
-        device.warm_up()
+        ours.execute("set enable_external_file_cache = false")  # DuckDB's own memory is not counted.
+        ours._router.device.warm_up()
         samples, done = [resident_bytes()], threading.Event()
 
         def sample():
@@ -100,16 +100,33 @@ def host(options):
         sampler.join()
         print(f"Loading Q1's columns takes {load_ms:.0f} ms; the process grows by {max(samples) - samples[0]:,} bytes")
 
-        stream, size = device.stream(), int(options.scale * 20e6)
-        source, target = device.allocate(size), device.allocate(size)
-        copy_ms = statistics.median(
-            milliseconds(lambda: (stream.copy(target, source), stream.synchronize())) for _ in range(9)
-        )
-        print(f"A copy on the device reads and writes {2 * size / copy_ms / 1e6:.0f} GB/s")
+
+def growth(options):
+    """The lineitem suite and Q6 at a tenth of the scale and at all of it. DuckDB runs each query only once."""
+    for scale in (options.scale / 10, options.scale):
+        scaled = argparse.Namespace(**vars(options) | {"scale": scale})
+        queries = suite_queries("lineitem", scale) + [q for q in suite_queries("tpch", scale) if q.name == "q06"]
+        with (
+            with_views(duckdb.connect(), scaled, ["lineitem"]) as plain,
+            with_views(connect(scaled), scaled, ["lineitem"]) as ours,
+        ):
+            load_ms = 0.0
+            for query in queries:
+                ours.sql(query.sql).to_arrow_table()
+                load_ms += ours.last_decision.load_ms
+                times = [milliseconds(lambda sql=query.sql: ours.sql(sql).to_arrow_table()) for _ in range(7)]
+                warm = ours.last_decision
+                print(
+                    f"Scale {scale:g}, {query.name}: {statistics.median(times):.2f} ms, "
+                    f"{warm.kernel_ms:.2f} in kernels over {warm.bytes_scanned:,} bytes"
+                )
+                check(ours, plain, query.sql)
+            (held,), peak = ours.resident().aggregate("sum(bytes)").fetchone(), ours._router.device.budget.peak
+            print(f"Scale {scale:g}: loaded in {load_ms:.0f} ms, columns {held:,} bytes, peak {peak:,} bytes")
 
 
 if __name__ == "__main__":
-    measurements = {measure.__name__: measure for measure in (tpch, append, host)}
+    measurements = {measure.__name__: measure for measure in (tpch, append, host, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", nargs="+", choices=measurements)
     parser.add_argument("--scale", type=float, default=1)

@@ -29,6 +29,8 @@ CHANGES = [
     "-- note\nUPDATE t SET v = v + 1",
     "UPDATE t AS other SET v = 0 WHERE id = 3",
     "TRUNCATE t",
+    "INSERT INTO other VALUES (1, -1) --'\n; DELETE FROM t WHERE id = 6; --'",
+    "INSERT INTO other (id) VALUES ('7'), (NULL); DELETE FROM t WHERE id = '6'",
     "MERGE INTO t USING other ON t.id = other.id WHEN MATCHED THEN UPDATE SET v = 99",
     "WITH gone AS (DELETE FROM t WHERE id < 5 RETURNING id) SELECT count(*) FROM gone",
     "WITH w AS (SELECT 1) INSERT INTO t SELECT 7000, 1 FROM w",
@@ -253,6 +255,20 @@ def test_a_foreign_alter_before_a_query_with_new_literals(open_setting, caplog, 
         expected = foreign.execute(f"ALTER TABLE t {alter}").execute(query.format(3)).fetchall()
     assert setting.con.sql(query.format(3)).fetchall() == expected
     assert not caplog.records
+
+
+def test_a_foreign_write_is_seen_by_the_look_that_is_taken_while_kernels_run(device, tmp_path):
+    name, query = f":memory:{tmp_path.name}", "SELECT v, count(*) AS n FROM t WHERE id > {} GROUP BY v ORDER BY v"
+    with massively_duck.connect(name, device=device, route="kernel", strict=True) as con:
+        con.execute(SET_UP)
+        for low in (1, 1, 2):
+            for _ in range(3):
+                con.sql(query.format(1)).to_arrow_table()
+            relation = con.sql(query.format(low))
+            with duckdb.connect(name) as foreign:
+                foreign.execute("DELETE FROM t WHERE id = (SELECT max(id) FROM t)").fetchall()
+                expected = foreign.sql(query.format(low)).to_arrow_table()
+            assert relation.to_arrow_table() == expected
 
 
 def test_an_arrow_setting_changed_by_a_foreign_connection(open_setting):

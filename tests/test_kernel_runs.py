@@ -58,6 +58,21 @@ def test_a_new_literal_compiles_nothing_and_a_repeat_plans_nothing(pair, launche
     assert launched == first * 2
 
 
+@pytest.mark.parametrize(
+    ("window", "spares_rows"),
+    [
+        ("row_number() over (partition by hundreds order by sparse desc, i)", True),
+        ("rank() over (partition by few, nullif(v % 3, 1) order by nullif(many, 7) desc nulls first)", True),
+        ("rank() over (partition by hundreds order by few)", True),
+        ("row_number() over (order by many::double, i)", True),
+        ("row_number() over (partition by run order by sparse, i)", False),
+    ],
+)
+def test_only_rows_that_may_lead_their_partition_are_sorted(pair, launched, window, spares_rows):
+    pair.check(f"select i, {window} as place from t where v <> 5 qualify place <= 3")
+    assert (launched[0].name == "best_of_partitions") == spares_rows
+
+
 def test_text_from_a_query_stays_out_of_the_kernel(pair, launched):
     pair.run("""create table "odd*/" as select 'x' || i || repeat('y', 20) as "a;b" from range(100000) r(i)""")
     pair.check("""select count(*) from "odd*/" where "a;b" like '%"); evil%' or "a;b" like 'x7%'""")

@@ -19,6 +19,7 @@ from massively_duck.client.handback import Delivery
 from massively_duck.client.session import Session
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.routing.decision import Decision
+from massively_duck.store.freshness.watch import Watch
 from massively_duck.store.sources.snapshot import Snapshot
 
 # A first attempt may trust the last look at the database. Each later one takes a new look.
@@ -38,6 +39,19 @@ def statement_key(sql: str, parameters: Any) -> Hashable | None:
         return sql
     values = parameters.values() if isinstance(parameters, dict) else parameters
     return (sql, repr(parameters)) if _KEYED.issuperset(map(type, values)) else None
+
+
+@dataclass(slots=True)
+class _Look:
+    """One look for foreign statements, which stands for a query whose columns were in hand before it."""
+
+    watch: Watch
+    is_quiet: bool | None = None
+
+    def take(self) -> bool:
+        if self.is_quiet is None:
+            self.is_quiet = self.watch.probe()
+        return self.is_quiet
 
 
 @dataclass(slots=True)
@@ -88,12 +102,18 @@ class Attempt:
         unconfirmed = binding is not None and not watch.private
         self.binding = binding = binding or self.current_binding()
 
-        binding.prepared.expect_direct(delivery.takes_arrow and binding.only_renames)
+        direct = binding.direct_ordering if delivery.takes_arrow else None
+        binding.prepared.expect_direct(direct is not None and not direct.keys)
+        # A direct result has no statement to carry the look at the database, so that is taken while kernels run.
+        look = _Look(watch)
         leftovers = [table.stamp() for table in binding.leftovers]
         snapshot = Snapshot(binding.needs, session.link, session.transaction)
         try:
             sql, evaluator = self.label or self.sql, session.evaluator()
-            answer = database.router.answer(binding.prepared, sql, snapshot.sources(), evaluator, session.route)
+            meanwhile = look.take if unconfirmed and direct else None
+            answer = database.router.answer(
+                binding.prepared, sql, snapshot.sources(), evaluator, session.route, meanwhile
+            )
         finally:
             snapshot.close()
         self.decision, self.tables, self.refusal = answer
@@ -139,7 +159,12 @@ class Attempt:
             raise
         query_id = session.handback.query_id() if rest.counts else 0
         needs_quiet = unconfirmed or (bool(leftovers) and session.transaction is None)
-        quiet = not needs_quiet or (watch.is_quiet(query_id, finished) if query_id else watch.probe())
+        if not needs_quiet:
+            quiet = True
+        elif rest.result is not None:
+            quiet = look.take()
+        else:
+            quiet = watch.is_quiet(query_id, finished) if query_id else watch.probe()
         if quiet and is_consistent():
             return True
         if delivery.format != "execute":

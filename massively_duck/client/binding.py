@@ -82,9 +82,9 @@ class Binding:
         return split if split is None or self.keeps_order or not split[0].keys else None
 
     @cached_property
-    def only_renames(self) -> bool:
-        """Whether the query's rows are its fragment's, with nothing left to compute or to sort."""
-        return self.ordered is not None and bool(self.ordered[0].picks) and not self.ordered[0].keys
+    def direct_ordering(self) -> Ordering | None:
+        """Set if the query's rows are its fragment's, perhaps in another order, with nothing left to compute."""
+        return self.ordered[0] if self.ordered and self.ordered[0].picks else None
 
     def files_are_unchanged(self) -> bool:
         return all(isinstance(files, Files) and files.look() == version for files, version in self.files.items())

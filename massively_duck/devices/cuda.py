@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from massively_duck.devices import nvrtc
-from massively_duck.devices.device import Compiled, Device, Launch, Shape, Stream
+from massively_duck.devices.device import Compiled, Device, Launch, Meanwhile, Shape, Stream
 from massively_duck.devices.host import host_view
 from massively_duck.devices.kernel import Array, Kernel, Parameter
 from massively_duck.devices.memory import (
@@ -97,6 +97,7 @@ class _CudaStream(Stream):
         self._device, self._context = device, device.context
         with self._context as context:
             self._stream = context.cupy.cuda.Stream(non_blocking=True)
+            self._started, self._ended = context.cupy.cuda.Event(), context.cupy.cuda.Event()
         self._handle = self._stream.ptr
 
     def _copy(self, target: int, source: int, nbytes: int) -> None:
@@ -174,6 +175,16 @@ class _CudaStream(Stream):
     def synchronize(self) -> None:
         with self._context:
             self._stream.synchronize()
+
+    def run_timed(self, work: Callable[[], None], meanwhile: Meanwhile = None) -> float:
+        with self._context as context:
+            self._started.record(self._stream)
+            work()
+            self._ended.record(self._stream)
+            if meanwhile is not None:
+                meanwhile()
+            self._ended.synchronize()
+            return float(context.cupy.cuda.get_elapsed_time(self._started, self._ended))
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -17,6 +18,8 @@ from numpy.typing import NDArray
 from massively_duck.devices.cache import cached_binary
 from massively_duck.devices.kernel import Argument, Kernel, pack_arguments
 from massively_duck.devices.memory import Budget, Buffer
+
+Meanwhile = Callable[[], object] | None
 
 
 class Shape(NamedTuple):
@@ -97,6 +100,16 @@ class Stream(ABC):
         self.read_into(array, buffer)
         self.synchronize()
         return array
+
+    def run_timed(self, work: Callable[[], None], meanwhile: Meanwhile = None) -> float:
+        """Runs `work` to its end and gives its time in milliseconds. A GPU's host calls `meanwhile` as it waits."""
+        started = time.perf_counter()
+        work()
+        self.synchronize()
+        ms = (time.perf_counter() - started) * 1e3
+        if meanwhile is not None:
+            meanwhile()
+        return ms
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         """A quicker way to repeat `work`, which may only launch, fill, copy, and read into staging memory."""

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-import time
 from collections.abc import Hashable, Mapping
 from functools import partial
 
-from massively_duck.devices.device import Device
+from massively_duck.devices.device import Device, Meanwhile
 from massively_duck.devices.memory import DeviceError
 from massively_duck.execute.first_run import first_run
 from massively_duck.execute.outcome import Outcome
@@ -41,7 +40,9 @@ class Executor:
         tables: Mapping[TableName, ResidentTable],
         session: Session,
         wait_for_compiler: bool = True,
+        meanwhile: Meanwhile = None,
     ) -> Outcome:
+        """`meanwhile` is called whenever the host would otherwise only wait for kernels."""
         try:
             workspace = self._idle.pop()
         except IndexError:
@@ -51,10 +52,12 @@ class Executor:
                 session.settings,
                 *((table.rows, *(column.serial for column in table.columns.values())) for table in tables.values()),
             )
-            outcome = self._replay(workspace, program, key)
+            outcome = self._replay(workspace, program, key, meanwhile)
             if outcome is None:
                 workspace.tapes.pop(program, None)
-                new_run = partial(Run, workspace, self._reusables, session, patient=wait_for_compiler, trace=self.trace)
+                new_run = partial(
+                    Run, workspace, self._reusables, session, meanwhile, patient=wait_for_compiler, trace=self.trace
+                )
                 outcome, tape = first_run(new_run, program.root, tables, key)
                 if tape is not None:
                     workspace.tapes[program] = tape
@@ -68,14 +71,13 @@ class Executor:
         self._idle.append(workspace)
         return outcome
 
-    def _replay(self, workspace: Workspace, program: Program, key: Hashable) -> Outcome | None:
+    def _replay(self, workspace: Workspace, program: Program, key: Hashable, meanwhile: Meanwhile) -> Outcome | None:
         tape = workspace.tapes.get(program)
         if tape is None or tape.key != key or self.trace:
             return None
-        started = time.perf_counter()
-        if not tape.replay(workspace.stream):
+        kernel_ms = tape.replay(workspace.stream, meanwhile)
+        if kernel_ms is None:
             return None
-        kernel_ms = (time.perf_counter() - started) * 1e3
         return Outcome(tape.collect(), tape.rows_scanned, tape.bytes_scanned, kernel_ms, 0.0, tape.kernels)
 
     def _reclaim(self, nbytes: int) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from massively_duck.execute.appending import materialise
 from massively_duck.execute.run import Run
 from massively_duck.kernels.arithmetic import computed
-from massively_duck.kernels.code import FALSE
+from massively_duck.kernels.code import FALSE, Code, Weight
 from massively_duck.kernels.dependencies import Dependencies
 from massively_duck.kernels.hash_tables import Sizing
-from massively_duck.kernels.keys import same_keys
+from massively_duck.kernels.keys import pack_keys, same_keys
 from massively_duck.kernels.pipeline import Extent, Pipeline, Reader, Row
 from massively_duck.kernels.row_program import RowProgram
 from massively_duck.kernels.slots import Demand, Slots, source_row
@@ -24,6 +24,9 @@ _LEAST_BUCKETS, _MOST_BUCKETS, _BUCKETS_A_ROW = 2**10, 2**14, 4
 
 # DuckDB sorts this many rows in about the time that the two extra kernels take.
 _FEW_ROWS = 2**11
+
+# In partitions, thresholds are worth their passes for so few places, and where a bucket stands for so many rows.
+_MOST_CONTENDED_PLACES, _ROWS_A_BUCKET = 16, 2
 
 
 def top_k(run: Run, source: Pipeline, node: TopK) -> Pipeline:
@@ -101,8 +104,55 @@ def _partition_digits(program: RowProgram, keys: Sequence[Expr], sizing: Sizing)
     return [(slot, slots.count), *digits]
 
 
+def _contenders(run: Run, source: Pipeline, node: TopPerGroup, rows: float) -> tuple[Pipeline, float]:
+    """The rows that reach their partition's threshold, and about how many they are. All, where few would be spared."""
+    trial = Row(run.new_code(), source, "row")
+    packed = pack_keys(trial.code, trial.evaluate_all(node.partition))
+    buckets = 1 << (_BUCKETS_A_ROW * node.count - 1).bit_length()
+    if packed is None or not node.order or not 0 < node.count <= _MOST_CONTENDED_PLACES:
+        return source, rows
+    partitions = packed[1].count
+    if (
+        rows < max(_ROWS_A_BUCKET * partitions * buckets, _FEW_ROWS)
+        or 8 * partitions * buckets > run.largest_table_bytes
+    ):
+        return source, rows
+    best, thresholds = run.allocate(8 * partitions * buckets, fill=0), run.allocate(8 * partitions)
+
+    def partition_of(row: Row) -> str:
+        found = pack_keys(row.code, row.evaluate_all(node.partition))
+        assert found is not None
+        return found[0]
+
+    def declare_buckets(code: Code) -> tuple[str, str]:
+        code.include("hash")
+        code.include("partition_buckets")
+        return code.pointer("buckets", "u64", best, partitions * buckets), code.scalar("count", "u32", buckets)
+
+    program = RowProgram(run, source)
+    arguments = (*declare_buckets(program.code), partition_of(program.row), _priority(program.row, node.order))
+    program.code.line(f"offer_to_partition({', '.join(arguments)});")
+    run.launch(program, "best_of_partitions")
+
+    program = RowProgram(run, Pipeline(Extent(partitions), {}))
+    code = program.code
+    code.weigh(Weight.HEAVY)
+    (first, count), wanted = declare_buckets(code), code.scalar("wanted", "u32", node.count)
+    threshold = f"partition_threshold({first} + (u64)row * {count}, {count}, {wanted})"
+    code.line(f"{code.pointer('thresholds', 'u64', thresholds, partitions)}[row] = {threshold};")
+    run.launch(program, "partition_thresholds")
+
+    def reaches_threshold(row: Row) -> Value:
+        row.code.weigh(Weight.GUARDED)
+        threshold = f"{row.code.pointer('thresholds', 'u64', thresholds, partitions)}[{partition_of(row)}]"
+        return boolean(row.code, f"({_priority(row, node.order)} >= {threshold})")
+
+    return source.where_holds(reaches_threshold), partitions * node.count
+
+
 def top_per_group(run: Run, source: Pipeline, node: TopPerGroup, rows: float) -> Pipeline:
     """Sorts by partition and order. A row's number is then its distance from its partition's first position."""
+    source, rows = _contenders(run, source, node, rows)
     if source.steps:
         source = materialise(run, source, node.input.output, rows)
     sizing = Sizing(run)

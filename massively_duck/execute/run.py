@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from massively_duck.devices.device import Compiled, Shape
+from massively_duck.devices.device import Compiled, Meanwhile, Shape
 from massively_duck.devices.kernel import Argument, Kernel
 from massively_duck.devices.memory import Buffer
 from massively_duck.execute.reuse import Reusables
@@ -57,7 +57,14 @@ class Run:
     """Implements `Supplies`."""
 
     def __init__(
-        self, workspace: Workspace, reusables: Reusables, session: Session, *, patient: bool, trace: bool
+        self,
+        workspace: Workspace,
+        reusables: Reusables,
+        session: Session,
+        meanwhile: Meanwhile,
+        *,
+        patient: bool,
+        trace: bool,
     ) -> None:
         self.workspace, self.device, self.stream = workspace, workspace.device, workspace.stream
         self.session = session
@@ -67,6 +74,7 @@ class Run:
         self.kernels_compiled = 0
         self.failure_flag = workspace.page.slice(0, 4)
         self._reusables, self._patient, self._trace = reusables, patient, trace
+        self._meanwhile = meanwhile
         self._queue: list[Step | _Queued] = []
         self._codes: list[Code] = []
         self._mapped: dict[Hashable, tuple[Reader, object]] = {}
@@ -183,18 +191,19 @@ class Run:
         queue, self._queue = self._queue, []
         started = time.perf_counter()
         steps = [self._prepare(item) if isinstance(item, _Queued) else item for item in queue]
-        prepared = time.perf_counter()
+        self.compile_ms += (time.perf_counter() - started) * 1e3
         self.session.check_interrupt()
-        for item, step in zip(queue, steps, strict=True):
-            if self._trace:
-                self._run_aloud(item, step)
-            else:
-                step.work()
+
+        def work() -> None:
+            for item, step in zip(queue, steps, strict=True):
+                if self._trace:
+                    self._run_aloud(item, step)
+                else:
+                    step.work()
+            self.counters_step().work()
+
+        self.kernel_ms += self.stream.run_timed(work, self._meanwhile)
         self.steps += steps
-        self.counters_step().work()
-        self.stream.synchronize()
-        self.compile_ms += (prepared - started) * 1e3
-        self.kernel_ms += (time.perf_counter() - prepared) * 1e3
         (failed,) = self.read(self.failure_flag)
         if failed:
             cause = Check(failed).name.lower().replace("_", " ")

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from massively_duck.devices.device import Stream
+from massively_duck.devices.device import Meanwhile, Stream
 
 
 class Step(NamedTuple):
@@ -39,19 +39,18 @@ class Tape:
     rows_scanned: int
     bytes_scanned: int
     kernels: int
-    _parts: list[Callable[[], None]] = field(default_factory=list)
+    _work: Callable[[], None] | None = None
 
-    def replay(self, stream: Stream) -> bool:
-        if not self._parts:
+    def replay(self, stream: Stream, meanwhile: Meanwhile) -> float | None:
+        """The time that it took in milliseconds, or None if the counts were not the same."""
+        if self._work is None:
             parts = []
             for capturable, steps in itertools.groupby(self.steps, key=lambda step: step.capturable):
                 work = _in_turn([step.work for step in steps])
                 parts.append(stream.capture(work) if capturable else work)
-            self._parts = parts
-        for part in self._parts:
-            part()
-        stream.synchronize()
-        return self.counters.tobytes() == self.expected
+            self._work = _in_turn(parts)
+        ms = stream.run_timed(self._work, meanwhile)
+        return ms if self.counters.tobytes() == self.expected else None
 
 
 def _in_turn(works: list[Callable[[], None]]) -> Callable[[], None]:

@@ -20,6 +20,10 @@ SETUP_SLACK = 4.0
 OUTLIER = 2.0
 
 
+# Background work makes a query at most about this many times slower.
+CROWDING = 2.0
+
+
 class Receipt(NamedTuple):
     prepared: Prepared
     quote: Quote
@@ -51,7 +55,9 @@ class Learner:
                 observed_ms = min(observed_ms, max(spent_ms, observed_ms - SETUP_SLACK * setup_ms))
             if undisturbed and not quote.borrowed:
                 self._corrections.observe(shape, route, observed_ms / quote.run_ms[route], typical=not quote.shortfalls)
-            spent_ms = min(observed_ms, spent_ms * OUTLIER if undisturbed else spent_ms)
+            if not undisturbed:
+                observed_ms = max(observed_ms / CROWDING, min(observed_ms, spent_ms))
+            spent_ms = min(observed_ms, spent_ms * OUTLIER)
 
         if shape.fault is not None:
             shape.fault_wait_ms -= spent_ms

@@ -14,6 +14,7 @@ import duckdb
 import pyarrow as pa
 
 from massively_duck.devices.choose import open_device
+from massively_duck.devices.device import Meanwhile
 from massively_duck.execute.executor import Executor
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.operators import TableName
@@ -89,16 +90,26 @@ class Router:
         return decision
 
     def answer(
-        self, prepared: Prepared, sql: str, sources: Mapping[TableName, Source], session: Session, route: str
+        self,
+        prepared: Prepared,
+        sql: str,
+        sources: Mapping[TableName, Source],
+        session: Session,
+        route: str,
+        meanwhile: Meanwhile = None,
     ) -> Answer:
-        """Raises only for an interrupt: after any other failure DuckDB answers, and the decision says why."""
+        """Raises only for an interrupt: after any other failure DuckDB answers, and the decision says why.
+
+        `meanwhile` is called as kernels run, by when every column has been proved and loaded.
+        """
         decision = Decision(sql, DUCKDB, "", "", describe=prepared.plan.describe)
         started = perf_counter()
         try:
             quote, standing = self._decide(decision, prepared, sources, session, route, may_borrow=True)
             choice = standing.choice
             if choice.route != DUCKDB:
-                return Answer(decision, self._accelerate(decision, prepared, quote, standing, sources, session))
+                tables = self._accelerate(decision, prepared, quote, standing, sources, session, meanwhile)
+                return Answer(decision, tables)
             if route != DUCKDB:
                 self._supply.provide(prepared, quote, choice, sources, session)
             decision.receipt = Receipt(prepared, quote, choice, perf_counter(), not self._supply.busy)
@@ -207,6 +218,7 @@ class Router:
         standing: Standing,
         sources: Mapping[TableName, Source],
         session: Session,
+        meanwhile: Meanwhile,
     ) -> list[pa.Table]:
         choice = standing.choice
         tables = self._current_tables(decision, prepared, quote, choice, sources, session)
@@ -217,7 +229,7 @@ class Router:
                 outcome = part.zones.run(tables, self.device)
             else:
                 try:
-                    outcome = self.executor.run(part.program, tables, session, wait_for_compiler=choice.waits)
+                    outcome = self.executor.run(part.program, tables, session, choice.waits, meanwhile)
                 except NotAccelerated as refusal:
                     if refusal.reason == "compiling":
                         self._supply.compile_later(prepared, tables, session)

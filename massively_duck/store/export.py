@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from massively_duck.devices.host import core_count
 from massively_duck.plan.types import SqlType
 
 # DuckDB's threads each build a batch from at most one row group, of 122,880 rows, so asking for more gains nothing.
@@ -12,6 +13,9 @@ BATCH_ROWS = 131_072
 # Arrow counts an interval's time in 64-bit nanoseconds, and DuckDB's export wraps silently just past this many hours.
 INTERVAL_HOURS_LIMIT = 2_562_047
 
+# DuckDB's threads leave an export for other queries whenever its buffer is full, so this sets a load's share of them.
+BUFFER_MIB = min(max(24 * core_count(), 128), 384)
+
 EXPORT_SETTINGS = (
     "SET SESSION preserve_insertion_order = true",
     # Decimals of up to 18 digits in 4 or 8 bytes instead of 16.
@@ -19,8 +23,7 @@ EXPORT_SETTINGS = (
     # Booleans as bytes and UUIDs as 16 bytes instead of text.
     "SET SESSION arrow_lossless_conversion = true",
     "SET SESSION produce_arrow_string_view = false",
-    # Room for a batch from every thread, so that none waits for the reader.
-    "SET SESSION streaming_buffer_size = '128MiB'",
+    f"SET SESSION streaming_buffer_size = '{BUFFER_MIB}MiB'",
 )
 
 _EXPRESSIONS = {
