@@ -121,7 +121,7 @@ def growth(options):
                     f"{warm.kernel_ms:.2f} in kernels over {warm.bytes_scanned:,} bytes"
                 )
                 check(ours, plain, query.sql)
-            (held,), peak = ours.resident().aggregate("sum(bytes)").fetchone(), ours._router.device.budget.peak
+            [(held,)], peak = ours.resident().aggregate("sum(bytes)").fetchall(), ours._router.device.budget.peak
             print(f"Scale {scale:g}: loaded in {load_ms:.0f} ms, columns {held:,} bytes, peak {peak:,} bytes")
 
 
