@@ -109,9 +109,10 @@ def check(source, resident, device):
 
 
 @pytest.mark.parametrize("null", NULLS.values(), ids=NULLS)
+@pytest.mark.parametrize("batch_rows", [1000, 350], ids=["one batch a piece", "several"])
 @pytest.mark.usefixtures("small_slabs")
-def test_every_type_in_pieces(residency, null):
-    source = table(rows_query(0, 4000, null), batch_rows=1000)
+def test_every_type_in_pieces(residency, null, batch_rows):
+    source = table(rows_query(0, 4000, null), batch_rows=batch_rows)
     check(source, source.load(residency), residency.device)
 
 
@@ -168,6 +169,7 @@ def test_zone_map_is_exact_across_pieces_and_appends(residency, monkeypatch):
         "select (hash(i) >> 1)::bigint * (1 - i % 5 // 4 * 2) n, "
         "case when i not between 60000 and 140000 then i end gap, "
         "hash(i)::hugeint * (i - 90000) wide, case when i = 70000 then 'nan' else i / 4 end::double f, "
+        "(hash(i) % 65536)::bigint - (1::bigint << 62) short, ~(hash(i) >> 2) huge, 65535 * sign(i)::int brim, "
         "'k' || (99 - i // 9000) word from range({}, {}) r(i)"
     )
     source = table(rows.format(0, 150_000), batch_rows=25_000)

@@ -58,10 +58,13 @@ class ZoneMap:
 
     @cached_property
     def is_scattered(self) -> bool:
-        """Whether every zone spans nearly all values, so that hardly any comparison rules one out."""
+        """Whether every zone spans nearly all values. The last, which may be short, does not count."""
         if self.low is None or self.high is None or self.bounds is None or not self.has_values.all():
             return False
-        return least(self.high) - greatest(self.low) > _SCATTERED_SHARE * (self.bounds[1] - self.bounds[0])
+        whole = slice(max(len(self.counts) - 1, 1))
+        return least(self.high[whole]) - greatest(self.low[whole]) > _SCATTERED_SHARE * (
+            self.bounds[1] - self.bounds[0]
+        )
 
     @cached_property
     def total(self) -> Number:
@@ -78,6 +81,12 @@ class ZoneMap:
             raise TypeError("only numbers and booleans have sums")
         total: Number = sum(self.sums[chosen].tolist())
         return total
+
+    def shifted(self, by: int) -> ZoneMap:
+        """The map after `by` has been added to each integer."""
+        assert self.low is not None and self.high is not None
+        sums = None if self.sums is None else self.sums + self.valid.astype(object) * by
+        return replace(self, low=self.low + by, high=self.high + by, sums=sums)
 
     def recoded(self, table: NDArray[Any]) -> ZoneMap:
         """The map after each dictionary code has become `table[code]`."""
@@ -154,6 +163,8 @@ def exact_sums(values: NDArray[Any], starts: NDArray[Any], magnitude: Number = 2
             return np.add.reduceat(values, starts, dtype="f8")
     if values.dtype == INT128:
         return np.asarray((exact_sums(values["high"], starts) << 64) + exact_sums(values["low"], starts))
+    if values.dtype.kind == "u" and values.itemsize <= 2:
+        return np.add.reduceat(values, starts, dtype="u4").astype(object)
     if values.itemsize < 8 or magnitude <= _SAFE_ADDEND:
         return np.add.reduceat(values, starts, dtype="i8").astype(object)
     upper = np.add.reduceat(values >> 32, starts).astype(object)
