@@ -15,7 +15,8 @@ ROWS = 300_000
 def pair(device):
     with Pair(device, strict=True) as pair:
         pair.run(f"""create table t as select i, i // 3 as run, hash(i) % 5 as few, hash(i) % 900 as hundreds,
-            hash(i) % 100000 as many, hash(i % 150000) // 2 as sparse, (i % 1000)::int as v from range({ROWS}) r(i)""")
+            hash(i) % 100000 as many, hash(i % 500) // 2 as some_sparse,
+            hash(i % 150000) // 2 as sparse, (i % 1000)::int as v from range({ROWS}) r(i)""")
         yield pair
 
 
@@ -39,13 +40,25 @@ def launched(monkeypatch):
         ("hundreds", "shared_table", "private_slots"),
         ("many", "global_table", "global_table"),
         ("sparse", "global_table", "global_table"),
+        ("some_sparse", "shared_table", "global_table"),
         ("run", "segments", "segments"),
     ],
 )
 def test_the_strategy_follows_the_keys(pair, device, launched, key, on_gpu, on_cores):
     pair.check(f"select {key}, sum(v), count(*) from t group by 1")
-    assert launched[0].name == f"aggregate_{on_cores if device == 'cpu' else on_gpu}"
-    assert ("Inserter" in launched[0].body) == (key == "sparse")
+    settled = [kernel for kernel in launched if kernel.name.startswith("aggregate")][-1]
+    assert settled.name == f"aggregate_{on_cores if device == 'cpu' else on_gpu}"
+    assert ("Inserter" in settled.body) == key.endswith("sparse")
+
+
+@pytest.mark.parametrize(
+    "aggregates", ["sum(v), count(*)", "count(distinct few), stddev(v)", "median(v), arg_max(v, i)"]
+)
+def test_a_table_beyond_the_cache_is_filled_in_windows(pair, launched, monkeypatch, aggregates):
+    device = pair.ours._router.device
+    monkeypatch.setattr(device, "shape", device.shape._replace(cache_bytes=700_000))
+    pair.check(f"select many as beyond, {aggregates} from t group by 1")
+    assert "window" in launched[0].body and launched[0] == launched[1] == launched[2]
 
 
 def test_a_new_literal_compiles_nothing_and_a_repeat_plans_nothing(pair, launched):

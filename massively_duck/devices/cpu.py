@@ -101,4 +101,6 @@ class Emulator(Cpu):
 
     @functools.cached_property
     def shape(self) -> Shape:
-        return Shape(threads=64, wide_threads=128, tile=8, multiprocessors=3, shared_bytes=48 * 2**10)
+        return Shape(
+            threads=64, wide_threads=128, tile=8, multiprocessors=3, shared_bytes=48 * 2**10, cache_bytes=2**19
+        )

@@ -244,7 +244,8 @@ class Cuda(Device):
     @functools.cached_property
     def shape(self) -> Shape:
         properties = self.context.properties
-        return Shape(256, 1024, 8, properties["multiProcessorCount"], properties["sharedMemPerBlockOptin"])
+        sizes = (properties[name] for name in ("multiProcessorCount", "sharedMemPerBlockOptin", "l2CacheSize"))
+        return Shape(256, 1024, 8, *sizes)
 
     def allocate(self, nbytes: int, *, streamed: bool = False) -> Buffer:
         context = self.context

@@ -30,6 +30,7 @@ class Shape(NamedTuple):
     tile: int
     multiprocessors: int
     shared_bytes: int
+    cache_bytes: int = 0  # The cache in which atomics on device memory are done, if there is one.
 
 
 @dataclass(frozen=True, slots=True)

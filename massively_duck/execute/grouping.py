@@ -13,6 +13,7 @@ from massively_duck.kernels.dependencies import Dependencies, underlying_ref
 from massively_duck.kernels.hash_tables import Sizing
 from massively_duck.kernels.pipeline import MAX_ROWS, Expansion, Extent, NeedsRowNumbers, Pipeline, Reader, Row
 from massively_duck.kernels.row_program import RowProgram
+from massively_duck.kernels.slot_windows import Windows
 from massively_duck.kernels.slots import Demand, Slots
 from massively_duck.kernels.states import Field, States
 from massively_duck.kernels.strategies import choose_strategy
@@ -54,12 +55,13 @@ def _group(run: Run, source: Pipeline, node: Aggregate, rows: float, groups: flo
             program = RowProgram(run, source)
             slots = Slots(program, keys, sizing, demand) if first or slots is None else slots
             scan = Pass(program, States(program.code), sizing, demand, slots.keys, slots.locate(program), slots.count)
+            windows = Windows(program, slots, scan.slot, demand)
             results = {ref: aggregates.apply(define, scan, calls[ref]) for ref, define in definitions.items()}
             if first:
                 # Past the bound on rows, sums could carry into each other; a count in a word of its own shows that.
                 witness = scan.states.field("ADD", TRUE, "1u") if most_rows > MAX_ROWS else scan.states.witness
                 witness = witness or scan.count_field(TRUE)
-            _launch(run, scan, slots, shares_table=first)
+            _launch(run, scan, slots, windows, shares_table=first)
             if sizing.settled():
                 break
         for finish in scan.afterwards:
@@ -86,7 +88,7 @@ def _is_group(witness: Field, keyed: bool, bounded: bool) -> Reader:
     return read
 
 
-def _launch(run: Run, scan: Pass, slots: Slots, shares_table: bool) -> None:
+def _launch(run: Run, scan: Pass, slots: Slots, windows: Windows, shares_table: bool) -> None:
     program, code, words = scan.program, scan.program.code, scan.states.lay_out()
     # The first pass's states lie beside their key, so that a row touches one cache line.
     if shares_table and slots.table is not None:
@@ -95,8 +97,8 @@ def _launch(run: Run, scan: Pass, slots: Slots, shares_table: bool) -> None:
         stride, table = len(words), run.allocate(8 * slots.count * len(words), fill=0)
     source = program.pipeline
     in_runs = len(slots.keys) == 1 and underlying_ref(slots.keys[0]) in source.ascending
-    dense_slots = 0 if not slots.keys else slots.count if slots.table is None else None
-    strategy = choose_strategy(run.shape, dense_slots, len(words), source.extent.rows, in_runs)
+    count, is_hashed = slots.count if slots.keys else 0, slots.table is not None
+    strategy = choose_strategy(run.shape, count, len(words), source.extent.rows, in_runs, is_hashed)
     code.include("states")
     code.include(strategy.header)
     pointer = code.pointer("states", "u64", table, slots.count * stride)
@@ -104,4 +106,6 @@ def _launch(run: Run, scan: Pass, slots: Slots, shares_table: bool) -> None:
     ctype = f"{strategy.ctype}<Words<{', '.join(word[0].op for word in words)}>>"
     sink = program.writer(ctype, "groups", groups, code.scalar("size", "u32", strategy.size))
     code.line(f"{sink}.add({scan.slot}, {scan.states.place(words, table, stride)});")
-    run.launch(program, f"aggregate_{strategy.header}", strategy.wide, strategy.shared_bytes)
+    run.launch(
+        program, f"aggregate_{strategy.header}", strategy.wide, strategy.shared_bytes, windows.arguments(len(words))
+    )

@@ -97,6 +97,7 @@ class Lowering:
             {ref: column_reader(column) for ref, column in columns.items()},
             dependencies=Dependencies.of_source(columns, [[ref] for ref, column in columns.items() if column.unique]),
             ascending=frozenset(ref for ref, column in columns.items() if column.ascending),
+            scattered=frozenset(ref for ref, column in columns.items() if column.zone_map.is_scattered),
         )
 
     def _may_prune(self, tested: list[Column]) -> bool:
@@ -150,9 +151,12 @@ def _project(source: Pipeline, columns: Iterable[tuple[Ref, Expr]]) -> Pipeline:
     dependencies = source.dependencies
     for ref, expr in computed.items():
         dependencies = dependencies.computing(ref, expr)
-    ascending = source.ascending | {ref for ref, expr in computed.items() if underlying_ref(expr) in source.ascending}
+    ascending, scattered = (
+        known | {ref for ref, expr in computed.items() if underlying_ref(expr) in known}
+        for known in (source.ascending, source.scattered)
+    )
     projected = source.with_columns({ref: reader(expr) for ref, expr in computed.items()})
-    return replace(projected, dependencies=dependencies, ascending=ascending)
+    return replace(projected, dependencies=dependencies, ascending=ascending, scattered=scattered)
 
 
 def _in_partition(partition: Partition) -> Reader:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -140,9 +140,20 @@ class Run:
             self._mapped[key] = (map_entries(self, call, ref, dictionary), dictionary)
         return self._mapped[key][0]
 
-    def launch(self, program: RowProgram, name: str, wide: bool = False, shared_bytes: int = 0) -> None:
+    def launch(
+        self,
+        program: RowProgram,
+        name: str,
+        wide: bool = False,
+        shared_bytes: int = 0,
+        turns: Iterable[Mapping[str, int]] = ({},),
+    ) -> None:
+        """Launches once for each of `turns`, which gives the arguments that differ."""
         kernel, arguments = program.kernel(name, "WIDE_THREADS" if wide else "THREADS")
-        self.launch_kernel(kernel, arguments, program.rows_visited, wide, shared_bytes)
+        for turn in turns:
+            for argument, value in turn.items():
+                program.code.bind(argument, value)
+            self.launch_kernel(kernel, list(arguments), program.rows_visited, wide, shared_bytes)
 
     def launch_kernel(
         self, kernel: Kernel, arguments: list[Argument], rows: int, wide: bool = False, shared_bytes: int = 0

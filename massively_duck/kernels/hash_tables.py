@@ -45,7 +45,7 @@ class Sizing:
         """The slots and the tally of the next table, which will hold about `expected` keys and at most `most`."""
         tally = self.supplies.counters(2)
         if self._asked == len(self._sizes):
-            first_try = min(_slots_for(min(2 * expected, most)), _FIRST_TRY_SLOTS)
+            first_try = min(slots_for(min(2 * expected, most)), _FIRST_TRY_SLOTS)
             self._sizes.append(_Size(first_try, expected, most, tally))
         size = self._sizes[self._asked]
         size.tally = tally
@@ -58,18 +58,18 @@ class Sizing:
         tallies = [self.supplies.read(size.tally) for size in self._sizes]
         any_full = any(full for _, full in tallies)
         for size, (keys, full) in zip(self._sizes, tallies, strict=True):
-            needed = _slots_for(keys)
+            needed = slots_for(keys)
             if full:
                 if size.slots == MAX_ROWS:
                     raise NotAccelerated("too_large", "A hash table would pass 2^32 slots.")
-                hoped = min(_slots_for(size.most), max(_slots_for(size.expected), size.slots * _GROWTH))
+                hoped = min(slots_for(size.most), max(slots_for(size.expected), size.slots * _GROWTH))
                 size.slots = min(max(hoped, 2 * size.slots), MAX_ROWS)
             elif not any_full and not size.fitted and (keys > 0.6 * size.slots or _is_slack(size.slots, needed)):
                 size.slots, size.fitted = needed, True
         return before == [size.slots for size in self._sizes]
 
 
-def _slots_for(keys: float) -> int:
+def slots_for(keys: float) -> int:
     return min(max(int(keys * _SLOTS_A_KEY), _MIN_SLOTS), MAX_ROWS)
 
 

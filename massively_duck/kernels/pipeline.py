@@ -59,6 +59,7 @@ class Pipeline:
     steps: tuple[Expr | Expansion, ...] = ()
     dependencies: Dependencies = field(default_factory=Dependencies)
     ascending: frozenset[Ref] = frozenset()
+    scattered: frozenset[Ref] = frozenset()  # Columns in which neighbouring rows hold values from far apart.
 
     @property
     def expands(self) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from massively_duck.devices.memory import Buffer
 from massively_duck.kernels.code import Weight
-from massively_duck.kernels.hash_tables import HashTable, Sizing
+from massively_duck.kernels.hash_tables import HashTable, Sizing, slots_for
 from massively_duck.kernels.keys import Packing, hash_keys, pack_keys, same_keys
 from massively_duck.kernels.pipeline import MAX_ROWS, Pipeline, Reader, Row
 from massively_duck.kernels.row_program import RowProgram
@@ -49,6 +49,11 @@ class Slots:
         self._examples: Buffer | None = None
         if packed and len(self.keys) < len(keys):
             self._examples = program.code.supplies.allocate(4 * self.count)
+
+    @property
+    def are_computed(self) -> bool:
+        """Whether `locate` touches no memory."""
+        return self.table is None and self._examples is None
 
     def locate(self, program: RowProgram) -> str:
         """Names the row's slot. What the program writes next runs only for rows that found one."""
@@ -93,7 +98,8 @@ def source_row(group: Row, source: Pipeline, number: str) -> Row:
 
 
 def _is_dense(count: int, demand: Demand, largest_bytes: int) -> bool:
-    if count > MAX_ROWS or (count > 1 and 8 * count * demand.words > largest_bytes):
+    hashed_bytes = 8 * slots_for(demand.groups) * (demand.words + 1)
+    if count > MAX_ROWS or (count > 1 and 8 * count * demand.words > max(largest_bytes, hashed_bytes)):
         return False
     return count <= max(_ALWAYS_DENSE, _SLOTS_A_HASHED_ROW * demand.rows)
 

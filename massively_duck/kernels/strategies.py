@@ -9,6 +9,7 @@ from massively_duck.devices.device import Shape
 # Two blocks of this share fit in a multiprocessor, with some cache left for the scan.
 _SHARED_SHARE = 0.44
 _MAX_COPIES = 32
+_ROWS_A_HASHED_SLOT = 100
 
 # The cache of hot groups must not cost occupancy. A core's has only its own second-level cache to fit in.
 _CACHE_BYTES, _CORE_CACHE_BYTES = 24 * 2**10, 256 * 2**10
@@ -28,12 +29,13 @@ def _power_of_two_within(limit: int) -> int:
     return 1 << max(limit, 1).bit_length() - 1
 
 
-def choose_strategy(shape: Shape, slots: int | None, words: int, rows: int, in_runs: bool) -> Strategy:
-    """`slots` is None for a hash table, and 0 where there are no keys."""
+def choose_strategy(shape: Shape, slots: int, words: int, rows: int, in_runs: bool, is_hashed: bool) -> Strategy:
+    """`slots` is 0 where there are no keys."""
     if slots == 0:
         return Strategy("reduce", "Reduce", 8 * words * max(shape.threads // 32, 1))
     on_cores = shape.threads == 1
-    if slots is not None:
+    # A hash table's size is found by trying, so another strategy for it is another kernel to compile.
+    if not is_hashed or (not on_cores and not in_runs and rows >= _ROWS_A_HASHED_SLOT * slots):
         table = 8 * slots * words
         # A core's own table has to be cleared and merged, which only many rows a slot repay.
         repaid = slots <= 2**10 or (not in_runs and 4 * slots * shape.multiprocessors <= rows)
