@@ -65,7 +65,7 @@ class ColumnEncoder:
 
     def add(self, start: int, array: pa.Array | pa.ChunkedArray) -> None:
         if self._type.name != "VARCHAR":
-            piece = narrow(array, self._type, start)
+            piece = narrow(contiguous(array), self._type, start)
         else:
             values = contiguous(plain_strings(array))
             if self._takes_codes(start, values):

@@ -19,6 +19,7 @@ from massively_duck.store.placement import SpillingPlacement
 from massively_duck.store.source import Source, Version
 
 # Batches are gathered into slabs of this size, so that each NumPy call outlasts the hand-over of the GIL around it.
+# Those hand-overs bound a load on many cores: a call for each batch takes less CPU time, but longer.
 SLAB_ROWS = 1 << 20
 SLAB_BYTES = 64 << 20
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from massively_duck.devices.memory import Buffer
 from massively_duck.plan.physical import INT128
 from massively_duck.plan.types import SqlType
-from massively_duck.store.unpack import as_arrow, contiguous, integer_chunks, physical_values, scratch, valid_rows
+from massively_duck.store.unpack import physical_values, scratch, valid_rows
 from massively_duck.store.zones import ZoneMap, summarise
 
 # A property of all rows is first tried on so many, since most columns fail it at once.
@@ -74,11 +74,8 @@ def _follows(values: NDArray[Any], compare: np.ufunc) -> NDArray[np.bool_]:
     return np.where(tied, compare(after["low"], before["low"]), after["high"] > before["high"])
 
 
-def narrow(chunks: pa.Array | pa.ChunkedArray, sql_type: SqlType, start: int) -> Piece[NDArray[Any]]:
+def narrow(array: pa.Array, sql_type: SqlType, start: int) -> Piece[NDArray[Any]]:
     """Encodes the rows from `start` on of a column of any type but VARCHAR."""
-    if (piece := _narrowed_at_once(chunks, sql_type, start)) is not None:
-        return piece
-    array = contiguous(chunks)
     rows, valid, values = len(array), valid_rows(array), physical_values(array, sql_type)
     nulls = null_bytes(valid)
     if sql_type.name == "INTERVAL":
@@ -99,25 +96,6 @@ def narrow(chunks: pa.Array | pa.ChunkedArray, sql_type: SqlType, start: int) ->
     return Piece(rows, data.dtype, data, nulls, zones, order, base, step)
 
 
-def _narrowed_at_once(array: pa.Array | pa.ChunkedArray, sql_type: SqlType, start: int) -> Piece[NDArray[Any]] | None:
-    """Joins chunks of integers with no NULL straight into offsets, so that the wide values are read only twice."""
-    chunks = integer_chunks(array, sql_type)
-    if chunks is None:
-        return None
-    import pyarrow.compute as pc
-
-    low, high = (bound.as_py() for bound in pc.min_max(pa.chunked_array(list(map(as_arrow, chunks)))).values())
-    if high - low >= 1 << 63:
-        return None
-    rows = len(array)
-    offsets = np.concatenate(chunks, out=scratch(rows, code_dtype(high - low)), casting="unsafe")
-    _subtract(offsets, low)
-    zones = summarise(start, rows, offsets, None, sql_type).shifted(low)
-    data, step = _divided(offsets, high - low)
-    strict = ascends(data)
-    return Piece(rows, data.dtype, data, None, zones, None if strict is None else Order(low, high, strict), low, step)
-
-
 def _zeroed(values: NDArray[Any], valid: NDArray[np.bool_] | None) -> NDArray[Any]:
     return values if valid is None else np.where(valid, values, np.zeros(1, values.dtype))
 
@@ -132,18 +110,14 @@ def _within_64_bits(values: NDArray[Any], valid: NDArray[np.bool_] | None) -> ND
 
 
 def _offsets(values: NDArray[Any], valid: NDArray[np.bool_] | None, low: int, high: int) -> NDArray[Any]:
+    # Truncating before subtracting gives the same result, since the difference fits, and touches fewer bytes.
     offsets = scratch(len(values), code_dtype(high - low))
     np.copyto(offsets, values["low"] if values.dtype == INT128 else values, casting="unsafe")
-    _subtract(offsets, low)
+    if low:
+        offsets -= offsets.dtype.type(low % (1 << 8 * offsets.itemsize))
     if valid is not None:
         offsets *= valid
     return offsets
-
-
-def _subtract(truncated: NDArray[Any], low: int) -> None:
-    """Truncating before subtracting gives the same result, since the difference fits, and touches fewer bytes."""
-    if low:
-        truncated -= truncated.dtype.type(low % (1 << 8 * truncated.itemsize))
 
 
 def _divided(offsets: NDArray[Any], largest: int) -> tuple[NDArray[Any], int]:

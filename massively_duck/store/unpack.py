@@ -93,16 +93,6 @@ def physical_values(array: pa.Array, sql_type: SqlType) -> NDArray[Any]:
     return as_numpy(array, f"{kind}{size}")
 
 
-def integer_chunks(array: pa.Array | pa.ChunkedArray, sql_type: SqlType) -> list[NDArray[Any]] | None:
-    """The physical values of each chunk, if there are several, of plain integers of up to 64 bits with no NULL."""
-    if not isinstance(array, pa.ChunkedArray) or array.num_chunks < 2 or array.null_count or not len(array):
-        return None
-    is_integral = pa.types.is_integer(array.type) or pa.types.is_decimal(array.type) or pa.types.is_temporal(array.type)
-    if not is_integral or array.type.byte_width > 8:
-        return None
-    return [physical_values(chunk, sql_type) for chunk in array.chunks]
-
-
 def _uuids(array: pa.Array) -> NDArray[Any]:
     if pa.types.is_fixed_size_binary(array.type):
         octets = as_numpy(array, "V16").view("u1").reshape(-1, 16)

@@ -82,12 +82,6 @@ class ZoneMap:
         total: Number = sum(self.sums[chosen].tolist())
         return total
 
-    def shifted(self, by: int) -> ZoneMap:
-        """The map after `by` has been added to each integer."""
-        assert self.low is not None and self.high is not None
-        sums = None if self.sums is None else self.sums + self.valid.astype(object) * by
-        return replace(self, low=self.low + by, high=self.high + by, sums=sums)
-
     def recoded(self, table: NDArray[Any]) -> ZoneMap:
         """The map after each dictionary code has become `table[code]`."""
         if self.low is None or self.high is None or len(table) == 0:
@@ -163,8 +157,6 @@ def exact_sums(values: NDArray[Any], starts: NDArray[Any], magnitude: Number = 2
             return np.add.reduceat(values, starts, dtype="f8")
     if values.dtype == INT128:
         return np.asarray((exact_sums(values["high"], starts) << 64) + exact_sums(values["low"], starts))
-    if values.dtype.kind == "u" and values.itemsize <= 2:
-        return np.add.reduceat(values, starts, dtype="u4").astype(object)
     if values.itemsize < 8 or magnitude <= _SAFE_ADDEND:
         return np.add.reduceat(values, starts, dtype="i8").astype(object)
     upper = np.add.reduceat(values >> 32, starts).astype(object)
