@@ -15,7 +15,7 @@ ROWS = 300_000
 def pair(device):
     with Pair(device, strict=True) as pair:
         pair.run(f"""create table t as select i, i // 3 as run, hash(i) % 5 as few, hash(i) % 900 as hundreds,
-            hash(i) % 100000 as many, hash(i % 500) // 2 as some_sparse,
+            hash(i) % 100000 as many, hash(i % 300) // 2 as some_sparse,
             hash(i % 150000) // 2 as sparse, (i % 1000)::int as v from range({ROWS}) r(i)""")
         yield pair
 

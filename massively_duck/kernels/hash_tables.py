@@ -12,8 +12,9 @@ from massively_duck.kernels.row_program import RowProgram
 from massively_duck.kernels.supplies import Supplies
 from massively_duck.plan.decline import NotAccelerated
 
-# A warp waits for its longest probe, so tables are kept well under half full.
+# A warp waits for its longest probe, so tables are kept well under half full, and small ones nearly empty.
 _SLOTS_A_KEY = 2.5
+_SMALL_SLOTS, _SMALL_SLOTS_A_KEY = 6144, 8
 _MIN_SLOTS = 2**10
 
 # A first try this large costs microseconds to clear, and fails fast if it is too small.
@@ -70,7 +71,8 @@ class Sizing:
 
 
 def slots_for(keys: float) -> int:
-    return min(max(int(keys * _SLOTS_A_KEY), _MIN_SLOTS), MAX_ROWS)
+    slots = max(keys * _SLOTS_A_KEY, min(keys * _SMALL_SLOTS_A_KEY, _SMALL_SLOTS), _MIN_SLOTS)
+    return min(int(slots), MAX_ROWS)
 
 
 def _is_slack(slots: int, needed: int) -> bool:
