@@ -1,12 +1,14 @@
 """The router's choices, as a user sees them."""
 
 import json
+import threading
 
 import pytest
 
 import massively_duck
 from massively_duck.devices.memory import CompileFailed, OutOfDeviceMemory
 from massively_duck.routing.history import HISTORY_LENGTH
+from massively_duck.store.loader import Loader
 from tests.oracle import Pair
 
 ROWS = 2_000_000
@@ -54,6 +56,18 @@ def test_repeated_queries_are_loaded_and_compiled_without_waiting(pair):
     assert not any(decision.load_ms or decision.kernels_compiled for decision in decisions)
     assert resident_columns(pair) == {"k", "v"}
     pair.check(GROUPED.format(5))
+
+
+def test_a_statement_is_compiled_when_another_statements_load_brings_its_columns(pair, monkeypatch):
+    other, release, read = "select k, min(v), max(v) from t where v > {} group by k", threading.Event(), Loader.read
+    monkeypatch.setattr(Loader, "read", lambda *arguments: release.wait(60) and read(*arguments))
+    try:
+        assert any(decide(pair, GROUPED.format(literal)).reason == "loading" for literal in range(PATIENCE))
+        assert decide(pair, other.format(1)).reason == "loading"
+    finally:
+        release.set()
+    pair.ours._router.settle()
+    assert decide(pair, other.format(1)).route == "kernel"
 
 
 def test_a_table_queried_once_is_never_loaded(pair):

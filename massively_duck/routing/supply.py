@@ -18,7 +18,7 @@ from massively_duck.routing import calibration
 from massively_duck.routing.admission import Ledger
 from massively_duck.routing.background import Background, DetachedSession
 from massively_duck.routing.choice import Choice
-from massively_duck.routing.corrections import LOADING, RETRY_AFTER, Corrections
+from massively_duck.routing.corrections import LOADING, RETRY_AFTER, Corrections, Shape
 from massively_duck.routing.decision import KERNEL
 from massively_duck.routing.faults import TRANSIENT, Faults
 from massively_duck.routing.quote import Prepared, Quote, Shortfall
@@ -53,6 +53,8 @@ class Supply:
         self._faults = faults
         self._background = Background(BACKGROUND_THREADS)
         self._ordered: frozenset[TableName] = frozenset()
+        # Statements to compile as soon as their columns have come, whichever statement asked for those.
+        self._awaiting: dict[Shape, tuple[Prepared, Mapping[TableName, Source], Session]] = {}
         self._query_ms = 0.0
         self._device_started = False
         self._calibrated = False
@@ -88,7 +90,10 @@ class Supply:
         elif choice.reason == "loading":
             self._start_device()
             for shortfall in quote.shortfalls:
-                self._load_later(prepared, shortfall, sources, session, choice.best == KERNEL)
+                self._load_later(prepared, shortfall, sources)
+            if choice.best == KERNEL and not prepared.shape.compiled:
+                self._awaiting[prepared.shape] = prepared, sources, DetachedSession(session, self._background)
+                self._compile_awaiting()
         elif choice.reason == "compiling":
             self._compile_if_held(prepared, sources, session)
 
@@ -131,14 +136,7 @@ class Supply:
         self._residency.stop_loads()
         self._background.close()
 
-    def _load_later(
-        self,
-        prepared: Prepared,
-        shortfall: Shortfall,
-        sources: Mapping[TableName, Source],
-        session: Session,
-        for_kernels: bool,
-    ) -> None:
+    def _load_later(self, prepared: Prepared, shortfall: Shortfall, sources: Mapping[TableName, Source]) -> None:
         if shortfall.column_ms.keys() <= self.ledger.on_their_way(shortfall):
             return
         source = sources[shortfall.name]
@@ -149,7 +147,6 @@ class Supply:
         if version.lineage != shortfall.version.lineage and not shortfall.pinned:
             return  # Somebody else has rewritten the table, so its credit was for other rows.
         self.ledger.buy(shortfall)
-        detached = DetachedSession(session, self._background)
         alone, started, query_ms = not self.busy, time.perf_counter(), self._query_ms
 
         def loaded(_: ResidentTable) -> None:
@@ -158,21 +155,32 @@ class Supply:
                 wall_ms = (time.perf_counter() - started) * 1e3
                 ratio = max(wall_ms - (self._query_ms - query_ms) / 2, wall_ms / 2) / shortfall.load_ms
                 self._corrections.observe(self._corrections.shape(hash((source.name, columns))), LOADING, ratio)
-            if for_kernels and not prepared.shape.compiled:
-                self._compile_if_held(prepared, sources, detached)
+            self._compile_awaiting()
 
-        self._residency.load_later(source, version, columns, loaded, partial(self._failed, prepared, started))
+        def failed(error: BaseException) -> None:
+            self._failed(prepared, started, error)
+            self._compile_awaiting()
+
+        self._residency.load_later(source, version, columns, loaded, failed)
         self._ordered |= {source.name}
 
-    def _compile_if_held(self, prepared: Prepared, sources: Mapping[TableName, Source], session: Session) -> None:
+    def _compile_awaiting(self) -> None:
+        """Compiles the statements whose columns have come, and forgets those whose columns are not coming."""
+        for shape, (prepared, sources, session) in self._awaiting.copy().items():
+            is_coming = any(map(self._residency.loading, prepared.columns))
+            if shape.compiled or self._compile_if_held(prepared, sources, session) or not is_coming:
+                self._awaiting.pop(shape, None)
+
+    def _compile_if_held(self, prepared: Prepared, sources: Mapping[TableName, Source], session: Session) -> bool:
         tables = {}
         for name, columns in prepared.columns.items():
             # The result is discarded, so the version needs no proof.
             table = self._residency.find(name, sources[name].last_version(), columns)
             if table is None:
-                return
+                return False
             tables[name] = table
         self.compile_later(prepared, tables, session)
+        return True
 
     def _rehearse(self, prepared: Prepared, tables: Mapping[TableName, ResidentTable], session: Session) -> None:
         started = time.perf_counter()

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from massively_duck.devices.device import Device
@@ -307,14 +307,18 @@ class Residency:
     def _carry_out(
         self, read: Read, flight: Flight, source: Source, version: Version, progress: Progress | None, pinning: bool
     ) -> None:
-        if read.columns:
-            # A GPU's default budget is known only once the device has started.
-            self._lanes.open()
+        open_lanes = cache(self._lanes.open)
+
+        def make_room(nbytes: int, evict: bool) -> bool:
+            # A GPU's default budget is known only once the device has started, which the export does not wait for.
+            open_lanes()
+            return self._held.make_room(nbytes, self._ceiling(), evict=evict)
+
         may_stream = self.device.runs_kernels or pinning
         host_ceiling = int(physical_memory() * STREAMED_SHARE) if may_stream else self._ceiling()
         placement = SpillingPlacement(
             self.device,
-            lambda nbytes, evict: self._held.make_room(nbytes, self._ceiling(), evict=evict),
+            make_room,
             partial(self._held.make_room, ceiling=host_ceiling, streamed=True),
         )
 
