@@ -1,26 +1,13 @@
-"""Every committed change is seen, whoever makes it, and nothing else costs a reload.
-
-The zone-map route compiles nothing, and strict mode makes a fallback an error.
-"""
+"""Every committed change is seen, whoever makes it."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import duckdb
 import pandas as pd
 import pytest
 
 import massively_duck
-
-ZONES = {"device": "none", "route": "zonemap", "strict": True}
-SET_UP = """
-CREATE TABLE t AS SELECT range::INTEGER AS id, (range % 7)::INTEGER AS v FROM range(1000);
-CREATE TABLE other AS SELECT range::INTEGER AS id, 1 AS v FROM range(10);
-CREATE VIEW shown AS FROM t;
-CREATE MACRO bound() AS 0;
-"""
-QUERY = "SELECT count(*), sum(v), max(id) FROM shown WHERE id >= bound()"
+from tests.freshness.setting import QUERY, SET_UP, ZONES, answer, oracle, warm
 
 CHANGES = [
     "INSERT INTO t VALUES (5000, 3)",
@@ -48,70 +35,6 @@ CHANGES = [
     "CREATE OR REPLACE VIEW shown AS FROM other",
     "CREATE OR REPLACE MACRO bound() AS 500",
 ]
-
-
-class Setting:
-    """An accelerated connection, and every other way to reach its database."""
-
-    def __init__(self, kind, folder):
-        self.name = {"file": str(folder / "a.db"), "named": f":memory:{folder.name}"}.get(kind, ":memory:")
-        self.plain = duckdb.connect() if kind == "lent" else None
-        self.con = (
-            massively_duck.load(self.plain, **ZONES) if self.plain else massively_duck.connect(self.name, **ZONES)
-        )
-        self.con.execute(SET_UP)
-        self.opened = []
-
-    def writer(self, who):
-        if who in ("self", "plain"):
-            return self.con if who == "self" else self.plain
-        if who == "cursor":
-            self.opened.append(self.con.cursor().configure(strict=False))
-        elif who == "twin":
-            self.opened.append(massively_duck.connect(self.name, device="none"))
-        else:
-            self.opened.append(self.plain.cursor() if self.plain else duckdb.connect(self.name))
-        return self.opened[-1]
-
-    def close(self):
-        for connection in (*self.opened, self.con):
-            connection.close()
-
-
-@pytest.fixture
-def open_setting(tmp_path):
-    settings = []
-    yield lambda kind: settings.append(Setting(kind, tmp_path)) or settings[-1]
-    for setting in settings:
-        setting.close()
-
-
-@pytest.fixture(params=["private", "file", "lent"])
-def con(request, open_setting):
-    return open_setting(request.param).con
-
-
-def answer(con, sql=QUERY):
-    rows = con.execute(sql).fetchall()
-    assert con.last_decision.route == "zonemap"
-    return rows
-
-
-def warm(con, sql=QUERY):
-    """Often enough for the plan to be cached and the hand-back prepared."""
-    return [answer(con, sql) for _ in range(3)][-1]
-
-
-def loads(con, sql=QUERY):
-    answer(con, sql)
-    return con.last_decision.load_ms > 0
-
-
-def oracle(*statements):
-    with duckdb.connect() as plain:
-        for statement in (SET_UP, *statements):
-            plain.execute(statement).fetchall()
-        return plain.execute(QUERY).fetchall()
 
 
 @pytest.mark.parametrize("change", CHANGES)
@@ -304,132 +227,3 @@ def test_a_setting_changed_by_a_foreign_connection_to_a_read_only_file(tmp_path)
         plain.execute("SET GLOBAL integer_division = true")
         assert answer(con, ratio) == [(499,)]
         assert con.last_decision.load_ms == 0
-
-
-@pytest.mark.parametrize(
-    "harmless",
-    [
-        lambda con: con.execute("INSERT INTO other SELECT * FROM t"),
-        lambda con: con.execute("DELETE FROM other; CREATE TABLE third AS FROM t; DROP TABLE third"),
-        lambda con: con.execute("WITH w AS (SELECT 'delete; it') FROM w, t").fetchone(),
-        lambda con: con.execute("FROM t").fetch_arrow_table(),
-        lambda con: con.executemany("INSERT INTO other VALUES (?, 1)", [[1], [2]]),
-        lambda con: con.cursor().execute("DESCRIBE t").close(),
-        lambda con: con.commit().begin().commit(),
-        lambda con: con.execute("SET threads = 1; CHECKPOINT"),
-    ],
-)
-def test_what_leaves_a_table_alone_evicts_nothing(con, harmless):
-    warm(con)
-    harmless(con)
-    assert not loads(con)
-
-
-def test_a_foreign_read_costs_a_checksum_and_no_reload(open_setting):
-    setting = open_setting("lent")
-    warm(setting.con)
-    setting.plain.execute("INSERT INTO other VALUES (1, 1)")
-    assert not loads(setting.con)
-    setting.plain.execute("UPDATE t SET v = CASE id WHEN 1 THEN 2 WHEN 2 THEN 1 ELSE v END")
-    assert loads(setting.con)
-
-
-@pytest.mark.parametrize("gaps", [False, True])
-def test_an_append_loads_only_the_new_rows(con, monkeypatch, gaps):
-    from massively_duck.store.sources.export import Export
-
-    history = ["DELETE FROM t WHERE id % 10 = 0"] * gaps + ["CHECKPOINT"]
-    con.execute(";".join(history))
-    warm(con)
-    exported, batches = [], Export.__iter__
-    monkeypatch.setattr(Export, "__iter__", lambda self: (exported.append(len(b)) or b for b in batches(self)))
-    con.execute(append := "INSERT INTO t SELECT id + 1000, 5 FROM other")
-    assert answer(con) == oracle(*history, append)
-    assert set(exported) == {10}
-
-
-def test_a_pin_outlasts_a_write(con):
-    con.pin("t")
-    con.execute("UPDATE t SET v = 1")
-    assert answer(con) == [(1000, 1000, 999)]
-    assert con.resident().select("column", "pinned").order("1").fetchall() == [("id", True), ("v", True)]
-
-
-def test_a_transaction_that_only_reads_is_accelerated_and_keeps_its_snapshot(con):
-    before = warm(con)
-    con.begin()
-    assert warm(con) == before
-    with closing(con.cursor()) as writer:
-        writer.execute("DELETE FROM t WHERE id < 500")
-        after = answer(writer)
-    assert con.configure(strict=False).execute(QUERY).fetchall() == before != after
-    assert con.last_decision.reason == "transaction"
-    assert answer(con.commit()) == after
-
-
-def test_a_write_between_begin_and_the_first_read_is_seen(con):
-    warm(con)
-    con.begin()
-    con.cursor().execute("DELETE FROM t WHERE id < 500")
-    assert answer(con) == oracle("DELETE FROM t WHERE id < 500")
-
-
-@pytest.mark.parametrize("ending", ["COMMIT", "ROLLBACK"])
-def test_a_transaction_alone_sees_its_own_writes(con, ending):
-    before, reader = warm(con), con.cursor()
-    con.execute("BEGIN")
-    con.execute("DELETE FROM t WHERE id < 500")
-    assert answer(con, "SELECT sum(v) FROM other") == [(10,)]
-    after = con.configure(strict=False).execute(QUERY).fetchall()
-    assert answer(reader) == before != after
-    con.execute(ending)
-    assert answer(reader) == answer(con) == (after if ending == "COMMIT" else before)
-
-
-@pytest.mark.parametrize("begins", ["plain", "self"])
-@pytest.mark.parametrize("writes", ["plain", "self"])
-@pytest.mark.parametrize("commits", ["plain", "self"])
-def test_a_transaction_shared_with_the_plain_connection(open_setting, begins, writes, commits):
-    setting = open_setting("lent")
-    con, reader = setting.con.configure(strict=False), setting.con.cursor()
-    before, after = warm(con), oracle("DELETE FROM t WHERE id < 500")
-    setting.writer(begins).begin()
-    setting.writer(writes).execute("DELETE FROM t WHERE id < 500")
-    assert con.execute(QUERY).fetchall() == after
-    assert warm(reader) == before
-    setting.writer(commits).commit()
-    assert answer(reader) == answer(con) == after
-
-
-def test_declining_leaves_a_transaction_alive(con):
-    con.begin().execute("INSERT INTO other VALUES (1, 1)")
-    with pytest.raises(massively_duck.NotAccelerated):
-        con.execute("SELECT median(v) FROM t")
-    with pytest.raises(duckdb.BinderException):
-        con.explain("SELECT sum(missing) FROM t")
-    assert answer(con.commit(), "SELECT count(*) FROM other") == [(11,)]
-
-
-def test_an_aborted_transaction_answers_nothing(con):
-    warm(con)
-    with pytest.raises(duckdb.ConversionException):
-        con.begin().execute("SELECT 'x'::INTEGER")
-    with pytest.raises(duckdb.TransactionException):
-        con.execute(QUERY)
-    assert answer(con.rollback()) == oracle()
-
-
-@pytest.mark.parametrize("kind", ["named", "file"])
-def test_cursors_that_run_at_once_are_not_taken_for_foreign_ones(open_setting, kind):
-    con = open_setting(kind).con
-    warm(con)
-
-    def work(number):
-        with closing(con.cursor()) as cursor:
-            for _ in range(15):
-                cursor.execute("INSERT INTO other VALUES (1, 1)" if number % 2 else "SELECT sleep_ms(2)").fetchall()
-                assert answer(cursor) == [(1000, 2997, 999)]
-                assert cursor.last_decision.load_ms == 0
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(work, range(4)))
