@@ -19,7 +19,7 @@ from massively_duck.client.handback import Delivery
 from massively_duck.client.session import Session
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.routing.decision import Decision
-from massively_duck.store.freshness.watch import Watch
+from massively_duck.store.freshness.look import Look
 from massively_duck.store.sources.snapshot import Snapshot
 
 # A first attempt may trust the last look at the database. Each later one takes a new look.
@@ -39,19 +39,6 @@ def statement_key(sql: str, parameters: Any) -> Hashable | None:
         return sql
     values = parameters.values() if isinstance(parameters, dict) else parameters
     return (sql, repr(parameters)) if _KEYED.issuperset(map(type, values)) else None
-
-
-@dataclass(slots=True)
-class _Look:
-    """One look for foreign statements, which stands for a query whose columns were in hand before it."""
-
-    watch: Watch
-    is_quiet: bool | None = None
-
-    def take(self) -> bool:
-        if self.is_quiet is None:
-            self.is_quiet = self.watch.probe()
-        return self.is_quiet
 
 
 @dataclass(slots=True)
@@ -96,7 +83,7 @@ class Attempt:
         """False if something changed meanwhile, so that the outcome does not count."""
         session, database = self.session, self.session.database
         watch, delivery = database.watch, self.delivery
-        generation = database.router.residency.generation
+        generation, look = database.router.residency.generation, Look(watch)
         trusting = may_trust and self.write is None and session.is_in_autocommit and watch.is_settled()
         binding = cached_binding(session, self.key) if trusting else None
         unconfirmed = binding is not None and not watch.private
@@ -104,12 +91,11 @@ class Attempt:
 
         direct = binding.direct_ordering if delivery.takes_arrow else None
         binding.prepared.expect_direct(direct is not None and not direct.keys)
-        # A direct result has no statement to carry the look at the database, so that is taken while kernels run.
-        look = _Look(watch)
         leftovers = [table.stamp() for table in binding.leftovers]
         snapshot = Snapshot(binding.needs, session.link, session.transaction)
         try:
             sql, evaluator = self.label or self.sql, session.evaluator()
+            # A direct result has no statement to carry the look at the database, so that is taken while kernels run.
             meanwhile = look.take if unconfirmed and direct else None
             answer = database.router.answer(
                 binding.prepared, sql, snapshot.sources(), evaluator, session.route, meanwhile
@@ -157,15 +143,15 @@ class Attempt:
             if unconfirmed:
                 return False
             raise
-        query_id = session.handback.query_id() if rest.counts else 0
+
+        def is_quiet() -> bool:
+            if rest.result is not None:
+                return look.take()
+            query_id = session.handback.query_id() if rest.counts else 0
+            return watch.is_quiet(query_id, finished) if query_id else watch.probe()
+
         needs_quiet = unconfirmed or (bool(leftovers) and session.transaction is None)
-        if not needs_quiet:
-            quiet = True
-        elif rest.result is not None:
-            quiet = look.take()
-        else:
-            quiet = watch.is_quiet(query_id, finished) if query_id else watch.probe()
-        if quiet and is_consistent():
+        if (not needs_quiet or is_quiet()) and not (unconfirmed and look.was_overtaken()) and is_consistent():
             return True
         if delivery.format != "execute":
             self.result.close()

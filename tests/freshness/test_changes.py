@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import massively_duck
+from massively_duck.routing.router import Router
+from massively_duck.store.freshness.watch import Watch
 from tests.freshness.setting import QUERY, SET_UP, ZONES, answer, oracle, warm
 
 CHANGES = [
@@ -192,6 +194,33 @@ def test_a_foreign_write_is_seen_by_the_look_that_is_taken_while_kernels_run(dev
                 foreign.execute("DELETE FROM t WHERE id = (SELECT max(id) FROM t)").fetchall()
                 expected = foreign.sql(query.format(low)).to_arrow_table()
             assert relation.to_arrow_table() == expected
+
+
+@pytest.mark.parametrize("kind", ["named", "file"])
+@pytest.mark.parametrize("fetch", ["to_arrow_table", "fetchall"])
+def test_a_foreign_write_that_another_cursor_notices_first(open_setting, monkeypatch, kind, fetch):
+    setting, accelerate = open_setting(kind), Router._accelerate
+    other, writer, waiting = setting.writer("cursor"), setting.writer("foreign"), []
+
+    def overtaken(*arguments):
+        tables = accelerate(*arguments)
+        while waiting:
+            other.execute(waiting.pop()).fetchall()
+        return tables
+
+    monkeypatch.setattr(Router, "_accelerate", overtaken)
+    if kind == "named":
+        writer.close()
+    time.sleep(0.1)  # Until the file's times can be trusted.
+    for _ in range(3):
+        relation = setting.con.sql(QUERY)
+        getattr(relation, fetch)()
+    monkeypatch.setattr(Watch, "is_settled", lambda _: True)  # As if the write came just after that was asked.
+    with duckdb.connect(setting.name) as foreign:
+        foreign.execute("DELETE FROM t WHERE id < 10").fetchall()
+        expected = getattr(foreign.sql(QUERY), fetch)()
+    waiting.append("SELECT count(*) FROM other")
+    assert getattr(relation, fetch)() == expected
 
 
 def test_an_arrow_setting_changed_by_a_foreign_connection(open_setting):

@@ -114,6 +114,11 @@ class Watch:
             return all(catalog.path is None or catalog.is_unchanged for catalog in self.catalogs.values())
         return self._files_are_unchanged()
 
+    def findings(self) -> tuple[int, int]:
+        """Changes with every survey that finds a sign of others."""
+        with self._ledger.lock:
+            return self.alarms, self.epoch
+
     def is_quiet(self, query_id: int, finished: int) -> bool:
         """Whether only our statements ran before the one numbered `query_id`, which began after `finished` of ours."""
         if query_id - finished == self._foreign:
