@@ -52,6 +52,16 @@ def test_a_declined_query_with_new_literals_is_planned_once(monkeypatch):
     assert planned == queries
 
 
+def test_planning_goes_on_after_its_prepared_statement_is_deallocated():
+    with massively_duck.connect(device="none", route="zonemap") as con:
+        con.execute(SET_UP)
+        for high in range(5):
+            if high == 3:
+                con.execute("DEALLOCATE massively_duck_plan")
+            assert con.execute(f"SELECT count(*) FROM t WHERE id < -{high} - 1").fetchall() == [(0,)]
+        assert con.last_decision.route == "zonemap"
+
+
 def test_an_aggregate_hidden_in_a_view_is_found_under_auto():
     with massively_duck.connect(device="none") as con:
         con.execute("CREATE TABLE big AS SELECT range / 3 AS v, range AS w FROM range(6000000)")

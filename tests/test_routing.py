@@ -66,8 +66,13 @@ def test_a_statement_is_compiled_when_another_statements_load_brings_its_columns
         assert decide(pair, other.format(1)).reason == "loading"
     finally:
         release.set()
+    for thread in threading.enumerate():
+        if thread.name == "massively-duck-load":
+            thread.join()
     pair.ours._router.settle()
-    assert decide(pair, other.format(1)).route == "kernel"
+    decision = pair.ours.explain(other.format(1))
+    assert decision.upfront_ms == 0, decision
+    assert decision.reason in ("cheapest", "first_run")
 
 
 def test_a_table_queried_once_is_never_loaded(pair):

@@ -118,6 +118,7 @@ def test_a_quick_statement_is_planned_only_once_its_repeats_could_have_paid():
     assert not allowance.covers(Runs(6, 1.2), 0, Rates(), 0)
     assert allowance.covers(Runs(60, 1.2), 0, Rates(), 0)
     assert not allowance.covers(Runs(1, 1.2).with_another(40.0), 0, Rates(), 0)
+    assert allowance.covers(Runs(20, 0.3).with_another(40.0).with_another(40.0), 0, Rates(), 0)
 
 
 @pytest.mark.parametrize("damage", [b"", b"[1]", b'{"scan": 1}', b"\xff", None])

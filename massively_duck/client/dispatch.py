@@ -200,8 +200,8 @@ class Dispatcher:
                 self._finish(decision, None)
                 raise
             duckdb_ms = (perf_counter() - planned) * 1e3
-            runs = database.duckdb_runs.get(key or sql)
-            database.duckdb_runs.keep(key or sql, runs.with_another(duckdb_ms) if runs else Runs(1, duckdb_ms))
+            runs = database.duckdb_runs.get(key or sql) or Runs()
+            database.duckdb_runs.keep(key or sql, runs.with_another(duckdb_ms))
             if duckdb_ms > SLOW_MS:
                 database.slow_shapes.keep(shape_of(sql), decision.reason != NO_AGGREGATE.reason)
             elif database.slow_shapes:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import duckdb
+
 from massively_duck.plan.render_expression import quote_text
 from massively_duck.store.freshness.link import Link
 
@@ -22,5 +24,9 @@ class Serialiser:
             self._is_prepared = True
         self._has_run = True
         question = (f"EXECUTE massively_duck_plan({quote_text(sql)})",) if self._is_prepared else (_PLAN, [sql])
-        plan: str = self._link.rows(*question)[0][0]
+        try:
+            plan: str = self._link.rows(*question)[0][0]
+        except duckdb.BinderException:
+            self._is_prepared = False  # The user has deallocated it.
+            raise
         return plan

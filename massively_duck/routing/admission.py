@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -108,11 +109,17 @@ class Ledger:
 class Runs(NamedTuple):
     """DuckDB's runs of one statement."""
 
-    times: int
-    least_ms: float
+    times: int = 0
+    last_ms: float = math.inf
+    before_ms: float = math.inf
+
+    @property
+    def least_ms(self) -> float:
+        """Of the last two, so that a slow run counts only if it recurs, and a fast one only until the table grows."""
+        return min(self.last_ms, self.before_ms)
 
     def with_another(self, ms: float) -> Runs:
-        return Runs(self.times + 1, min(self.least_ms, ms))
+        return Runs(self.times + 1, ms, self.last_ms)
 
 
 class PlanningAllowance:
