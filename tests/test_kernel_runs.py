@@ -61,6 +61,16 @@ def test_a_table_beyond_the_cache_is_filled_in_windows(pair, launched, monkeypat
     assert "window" in launched[0].body and launched[0] == launched[1] == launched[2]
 
 
+def test_streamed_columns_are_scanned_once(device, launched, monkeypatch):
+    with Pair(device, strict=True, memory_limit="16MB") as pair:
+        pair.run("create table t as select hash(i) % 100000 k, hash(i + 1) a, hash(i + 2) b from range(1200000) r(i)")
+        on = pair.ours._router.device
+        monkeypatch.setattr(on, "shape", on.shape._replace(cache_bytes=700_000))
+        pair.check("select k, max(a), max(b) from t group by 1")
+        assert ("streamed",) in pair.ours.resident().select("location").fetchall()
+    assert "window" not in launched[0].body
+
+
 def test_a_new_literal_compiles_nothing_and_a_repeat_plans_nothing(pair, launched):
     query = "select few, sum(v * {}) from t where hundreds between {} and 800 and v <> {} group by 1"
     pair.check(query.format(2, 10, 3))

@@ -55,7 +55,8 @@ def _group(run: Run, source: Pipeline, node: Aggregate, rows: float, groups: flo
             program = RowProgram(run, source)
             slots = Slots(program, keys, sizing, demand) if first or slots is None else slots
             scan = Pass(program, States(program.code), sizing, demand, slots.keys, slots.locate(program), slots.count)
-            windows = Windows(program, slots, scan.slot, demand)
+            windows = Windows(program, slots, demand)
+            windows.guard(scan.slot)
             results = {ref: aggregates.apply(define, scan, calls[ref]) for ref, define in definitions.items()}
             if first:
                 # Past the bound on rows, sums could carry into each other; a count in a word of its own shows that.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from massively_duck.execute import appending, grouping, joining, ranking
+from massively_duck.execute import appending, grouping, joining, ranking, thresholds
 from massively_duck.execute.run import Run
 from massively_duck.kernels.columns import column_reader
 from massively_duck.kernels.dependencies import Dependencies, underlying_ref
@@ -29,7 +29,7 @@ from massively_duck.plan.operators import (
     TopPerGroup,
     Union,
 )
-from massively_duck.store.column import ZONE_ROWS, Column, ResidentTable
+from massively_duck.store.column import ZONE_ROWS, ResidentTable
 from massively_duck.store.pruning import surviving_zones
 
 
@@ -71,7 +71,7 @@ class Lowering:
             case Shared():
                 return self._use_shared(node)
             case TopK():
-                return ranking.top_k(run, self.pipeline(node.input), node)
+                return thresholds.top_k(run, self.pipeline(node.input), node)
             case TopPerGroup():
                 return ranking.top_per_group(run, self.pipeline(node.input), node, self._rows(node.input))
         raise NotAccelerated("unsupported_operator", f"Kernels do not run {type(node).__name__}.")
@@ -81,8 +81,10 @@ class Lowering:
         if table.rows > MAX_ROWS:
             raise NotAccelerated("too_large", f"{node.table.table} has more than 2^32 rows.")
         columns = {ref: table.columns[name] for ref, name in node.columns}
+        is_streamed = any(column.streamed for column in columns.values())
+        scattered = frozenset(() if is_streamed else (ref for ref in columns if columns[ref].zone_map.is_scattered))
         zones = None
-        if predicates and table.rows > ZONE_ROWS and self._may_prune([columns[ref] for ref in refs(*predicates)]):
+        if predicates and table.rows > ZONE_ROWS and self._may_prune(refs(*predicates), scattered):
             zones = surviving_zones(table, predicates, dict(node.columns))
         extent, rows = Extent(table.rows), table.rows
         if zones is not None:
@@ -97,13 +99,12 @@ class Lowering:
             {ref: column_reader(column) for ref, column in columns.items()},
             dependencies=Dependencies.of_source(columns, [[ref] for ref, column in columns.items() if column.unique]),
             ascending=frozenset(ref for ref, column in columns.items() if column.ascending),
-            scattered=frozenset(ref for ref, column in columns.items() if column.zone_map.is_scattered),
+            scattered=scattered,
         )
 
-    def _may_prune(self, tested: list[Column]) -> bool:
+    def _may_prune(self, tested: frozenset[Ref], scattered: frozenset[Ref]) -> bool:
         """A GPU scans its own memory in about the time that the host takes to find that no zone is ruled out."""
-        is_scattered = bool(tested) and all(column.zone_map.is_scattered and not column.streamed for column in tested)
-        return not (is_scattered and self._run.device.is_gpu)
+        return not (self._run.device.is_gpu and tested and tested <= scattered)
 
     def _aggregate(self, node: Aggregate) -> Pipeline:
         source, share = self.pipeline(node.input), 1.0

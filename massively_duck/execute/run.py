@@ -152,7 +152,7 @@ class Run:
         kernel, arguments = program.kernel(name, "WIDE_THREADS" if wide else "THREADS")
         for turn in turns:
             for argument, value in turn.items():
-                program.code.bind(argument, value)
+                program.code.bind(argument, value)  # This changes `arguments`, of which each launch keeps a copy.
             self.launch_kernel(kernel, list(arguments), program.rows_visited, wide, shared_bytes)
 
     def launch_kernel(

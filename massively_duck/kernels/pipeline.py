@@ -59,7 +59,8 @@ class Pipeline:
     steps: tuple[Expr | Expansion, ...] = ()
     dependencies: Dependencies = field(default_factory=Dependencies)
     ascending: frozenset[Ref] = frozenset()
-    scattered: frozenset[Ref] = frozenset()  # Columns in which neighbouring rows hold values from far apart.
+    # Columns in which neighbouring rows hold values from far apart. Empty if the source is dear to scan twice.
+    scattered: frozenset[Ref] = frozenset()
 
     @property
     def expands(self) -> bool:

@@ -16,18 +16,21 @@ _WINDOW_SHARE = 0.5
 
 
 class Windows:
-    """What the program writes after this is made runs only for rows whose slot lies in the current window."""
-
-    def __init__(self, program: RowProgram, slots: Slots, slot: str, demand: Demand) -> None:
-        code, source = program.code, program.pipeline
-        self._slots, self._cache_bytes = slots.count, code.supplies.shape.cache_bytes
+    def __init__(self, program: RowProgram, slots: Slots, demand: Demand) -> None:
+        self._code, source = program.code, program.pipeline
+        self._slots, self._cache_bytes = slots.count, self._code.supplies.shape.cache_bytes
         # A filter leaves fewer misses to spare, and makes each scan dearer.
-        self._most = _SCANNED_ROWS_A_MISS * demand.rows / max(source.extent.rows, 1) / (1 + len(source.steps))
+        self._most_windows = _SCANNED_ROWS_A_MISS * demand.rows / max(source.extent.rows, 1) / (1 + len(source.steps))
         self._names: tuple[str, str] | None = None
         misses = slots.are_computed and all(underlying_ref(key) in source.scattered for key in slots.keys)
-        if misses and not source.expands and any(self._count(words) > 1 for words in range(1, demand.words + 1)):
-            first, size = self._names = code.scalar("window", "u32", 0), code.scalar("window", "u32", 0)
-            code.open(f"if ({slot} - {first} < {size})")
+        may_split = any(self._count(words) > 1 for words in range(1, demand.words + 1))
+        self._is_wanted = misses and may_split and not source.expands
+
+    def guard(self, slot: str) -> None:
+        """What the program writes next runs only for rows whose slot lies in the current window."""
+        if self._is_wanted:
+            first, size = self._names = self._code.scalar("window", "u32", 0), self._code.scalar("window", "u32", 0)
+            self._code.open(f"if ({slot} - {first} < {size})")
 
     def arguments(self, words: int) -> list[dict[str, int]]:
         """Those that differ, for each launch."""
@@ -41,4 +44,4 @@ class Windows:
         if not 0 < self._cache_bytes < table_bytes:
             return 1
         count = -(-table_bytes // int(self._cache_bytes * _WINDOW_SHARE))
-        return count if count <= self._most else 1
+        return count if count <= self._most_windows else 1

@@ -307,7 +307,7 @@ class Residency:
     def _carry_out(
         self, read: Read, flight: Flight, source: Source, version: Version, progress: Progress | None, pinning: bool
     ) -> None:
-        open_lanes = cache(self._lanes.open)
+        open_lanes = cache(self._lanes.open)  # Once. It borrows a lane, and nothing allocates while it holds one.
 
         def make_room(nbytes: int, evict: bool) -> bool:
             # A GPU's default budget is known only once the device has started, which the export does not wait for.
