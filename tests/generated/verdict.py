@@ -26,9 +26,20 @@ def mismatch(expected, actual, sql):
     return f"expected {wanted}, got {found}"
 
 
+def uncompressed_outcome(connection, sql):
+    """DuckDB 2.0.1 may narrow a sum over an outer join with an empty table too far, and then fails to cast it."""
+    connection.execute("set disabled_optimizers = 'compressed_materialization'")
+    try:
+        return outcome(connection, sql)
+    finally:
+        connection.execute("reset disabled_optimizers")
+
+
 def judge(pair, sql):
     """What is wrong with our answer or None, and the route that gave it, the reason for a decline, or "raised"."""
     expected, actual = outcome(pair.plain, sql), outcome(pair.ours, sql)
+    if isinstance(expected, duckdb.ConversionException) and isinstance(actual, Answer):
+        expected = uncompressed_outcome(pair.plain, sql)
     problem = mismatch(expected, actual, sql)
     if isinstance(expected, duckdb.BinderException | duckdb.ParserException):
         return f"the generator wrote bad SQL: {expected}", "raised"
