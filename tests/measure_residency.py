@@ -17,7 +17,7 @@ from massively_duck.cli.bench.compare import Answer, difference
 from massively_duck.cli.bench.data import tpch_folder
 from massively_duck.cli.bench.queries import suite_queries
 from massively_duck.cli.bench.tables import TPCH_TABLES
-from massively_duck.plan.render_expression import quote_text
+from massively_duck.plan.names import quote_text
 
 Q1_COLUMNS = "l_quantity l_extendedprice l_discount l_tax l_returnflag l_linestatus l_shipdate".split()  # noqa: SIM905
 

@@ -7,11 +7,11 @@ import duckdb
 
 from massively_duck.plan.expressions import Call, refs, walk
 from massively_duck.plan.functions import FunctionCatalog
+from massively_duck.plan.names import quote_name
 from massively_duck.plan.operators import Shared
 from massively_duck.plan.passes import specialise
 from massively_duck.plan.query import plan_query
 from massively_duck.plan.render import Renderer
-from massively_duck.plan.render_expression import quote_name
 from massively_duck.plan.session import Settings
 from massively_duck.plan.statistics import ColumnStatistics
 from massively_duck.plan.traverse import expressions, nodes

@@ -8,7 +8,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from massively_duck.plan.operators import TableName
+from massively_duck.plan.names import TableName
 from massively_duck.plan.physical import pack, physical_dtype, to_arrow
 from massively_duck.plan.types import SqlType
 from massively_duck.store.export import BATCH_ROWS, EXPORT_SETTINGS, export_list

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 SLOW = ("cupy", "pandas", "rich", "pyarrow.compute", "pyarrow.dataset")
-PLANNER = tuple(f"massively_duck.{name}" for name in ("devices", "kernels", "execute.executor", "plan.query"))
+PLANNER = tuple(f"massively_duck.{name}" for name in ("devices", "kernels", "execute.executor", "plan.expressions"))
 
 
 def run(script):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from massively_duck.plan.operators import TableName
+from massively_duck.plan.names import TableName
 from massively_duck.routing import calibration
 from massively_duck.routing.admission import OPENING_PLANS, Ledger, PlanningAllowance, Runs
 from massively_duck.routing.choice import choose, corrected

@@ -17,7 +17,7 @@ from massively_duck.client.session import Session
 from massively_duck.client.stand_ins import StandIns
 from massively_duck.client.syntax import load_json
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.operators import Scan, TableName
+from massively_duck.plan.names import TableName
 from massively_duck.store.source import Version
 from massively_duck.store.sources.files import Files
 from massively_duck.store.sources.origin import Origin
@@ -226,6 +226,7 @@ def bind(session: Session, sql: str, parameters: Any, known: tuple[Any, ...] | N
 
 def _check_scans(plan: QueryPlan, by_name: Mapping[TableName, Origin]) -> None:
     """A foreign connection may have altered a table after our last look at the database, and before the bind."""
+    from massively_duck.plan.operators import Scan
     from massively_duck.plan.traverse import nodes
 
     for node in (node for fragment in plan.fragments for node in nodes(fragment.root)):

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from massively_duck.client import native
-from massively_duck.plan.render_expression import quote_text
+from massively_duck.plan.names import quote_text
 
 _QUERY_STARTS = ("select", "from", "with")
 

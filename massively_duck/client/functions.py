@@ -26,7 +26,7 @@ from massively_duck.client.session import Session
 from massively_duck.client.settings import SETTINGS_LIST, as_values
 from massively_duck.client.syntax import references
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.render_expression import quote_name
+from massively_duck.plan.names import quote_name
 from massively_duck.routing.decision import RECORD
 from massively_duck.store.freshness.link import ArrowRows, Link
 

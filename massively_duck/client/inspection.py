@@ -21,8 +21,7 @@ from massively_duck.client.settings import OF_ANSWERS, Values, set_statements
 from massively_duck.client.stand_ins import operators
 from massively_duck.client.syntax import load_json
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.operators import TableName
-from massively_duck.plan.render_expression import quote_name
+from massively_duck.plan.names import TableName, quote_name
 from massively_duck.routing.decision import Decision
 from massively_duck.store.sources.frame import is_frame
 from massively_duck.store.sources.origin import Origin

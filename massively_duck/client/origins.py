@@ -10,8 +10,7 @@ from typing import Any, Literal
 from massively_duck.client.session import Session
 from massively_duck.client.settings import OF_READERS, set_statements
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.operators import TableName
-from massively_duck.plan.render_expression import quote_name
+from massively_duck.plan.names import TableName, quote_name
 from massively_duck.store.freshness.watch import TEMPORARY
 from massively_duck.store.sources.files import Files
 from massively_duck.store.sources.frame import Frame

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
-from massively_duck.plan.render_expression import quote_name, quote_text
+from massively_duck.plan.names import quote_name, quote_text
 from massively_duck.plan.session import Settings
 from massively_duck.store.export import BATCH_ROWS
 from massively_duck.store.freshness.link import ArrowRows, Link

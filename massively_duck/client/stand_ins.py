@@ -15,8 +15,7 @@ from massively_duck.client.catalog import Entry, Names
 from massively_duck.client.session import Session
 from massively_duck.client.syntax import Json, objects, references
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.operators import TableName
-from massively_duck.plan.render_expression import quote_name, quote_text
+from massively_duck.plan.names import TableName, quote_name, quote_text
 from massively_duck.store.freshness.watch import TEMPORARY
 from massively_duck.store.source import Version
 from massively_duck.store.sources.frame import is_frame

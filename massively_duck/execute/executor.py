@@ -14,7 +14,8 @@ from massively_duck.execute.outcome import Outcome
 from massively_duck.execute.reuse import Reusables
 from massively_duck.execute.run import Run
 from massively_duck.execute.workspace import Workspace
-from massively_duck.plan.operators import Node, TableName
+from massively_duck.plan.names import TableName
+from massively_duck.plan.operators import Node
 from massively_duck.plan.session import Session
 from massively_duck.store.column import ResidentTable
 

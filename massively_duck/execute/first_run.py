@@ -15,7 +15,8 @@ from massively_duck.execute.run import Run
 from massively_duck.execute.tape import Tape
 from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.operators import Aggregate, Filter, Node, Project, TableName, TopK
+from massively_duck.plan.names import TableName
+from massively_duck.plan.operators import Aggregate, Filter, Node, Project, TopK
 from massively_duck.plan.passes import specialise
 from massively_duck.store.column import ResidentTable
 from massively_duck.store.statistics import TableStatistics

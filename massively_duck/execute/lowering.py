@@ -16,19 +16,8 @@ from massively_duck.kernels.values import Value, boolean
 from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import Expr, Ref, refs
-from massively_duck.plan.operators import (
-    Aggregate,
-    Filter,
-    Join,
-    Node,
-    Project,
-    Scan,
-    Shared,
-    TableName,
-    TopK,
-    TopPerGroup,
-    Union,
-)
+from massively_duck.plan.names import TableName
+from massively_duck.plan.operators import Aggregate, Filter, Join, Node, Project, Scan, Shared, TopK, TopPerGroup, Union
 from massively_duck.store.column import ZONE_ROWS, ResidentTable
 from massively_duck.store.pruning import surviving_zones
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import AggregateCall, Call, Const, Expr, Ref, substitute
-from massively_duck.plan.operators import Aggregate, Filter, Node, Project, Scan, TableName, TopK
+from massively_duck.plan.names import TableName
+from massively_duck.plan.operators import Aggregate, Filter, Node, Project, Scan, TopK
 from massively_duck.plan.types import SqlType
 from massively_duck.store.conditions import Condition, Junction, Opaque, Operand, condition, is_ordered, opaque_part
 from massively_duck.store.conditions import operand as column_operand

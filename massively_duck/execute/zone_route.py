@@ -15,7 +15,8 @@ from massively_duck.execute.outcome import Outcome
 from massively_duck.execute.zone_plan import Reduction, beyond_zones, zone_plan
 from massively_duck.execute.zone_rows import ZoneRows
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.operators import Node, TableName
+from massively_duck.plan.names import TableName
+from massively_duck.plan.operators import Node
 from massively_duck.plan.physical import pack, physical_dtype, to_arrow
 from massively_duck.plan.types import HUGEINT
 from massively_duck.store.column import ZONE_ROWS, Column, ResidentTable

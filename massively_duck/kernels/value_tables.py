@@ -15,8 +15,9 @@ from massively_duck.kernels.columns import column_reader
 from massively_duck.kernels.supplies import Supplies
 from massively_duck.kernels.values import Integer, Value, code_of
 from massively_duck.plan.expressions import Call, Const, Expr, Ref, refs, substitute
+from massively_duck.plan.names import quote_text
 from massively_duck.plan.physical import INT128, pack, physical_dtype, text_array, to_arrow
-from massively_duck.plan.render_expression import builtin, expression_sql, fits_arrow, quote_text
+from massively_duck.plan.render_expression import builtin, expression_sql, fits_arrow
 from massively_duck.plan.types import SqlType
 from massively_duck.store.column import Column
 

@@ -6,7 +6,7 @@ A user's function looks just like a built-in one, in a plan and in `duckdb_funct
 from __future__ import annotations
 
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.render_expression import quote_text
+from massively_duck.plan.names import quote_text
 from massively_duck.plan.session import Session
 
 # Their value depends on their arguments and the caller's settings alone, and a bound call renders back to SQL.

@@ -6,13 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from massively_duck.plan.expressions import AggregateCall, Expr, Ref, SortKey
-
-
-@dataclass(frozen=True, slots=True)
-class TableName:
-    catalog: str
-    schema: str
-    table: str
+from massively_duck.plan.names import TableName
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,8 +13,9 @@ from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.describe import describe
 from massively_duck.plan.expressions import Ref, opaque_function
 from massively_duck.plan.functions import FunctionCatalog, unplanned
+from massively_duck.plan.names import TableName
 from massively_duck.plan.opaque import split_ending, with_ending
-from massively_duck.plan.operators import Node, Scan, TableName
+from massively_duck.plan.operators import Node, Scan
 from massively_duck.plan.ordering import Ordering, split_ordering
 from massively_duck.plan.passes import normalise
 from massively_duck.plan.render import Renderer

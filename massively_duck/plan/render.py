@@ -8,20 +8,9 @@ from enum import IntEnum
 
 from massively_duck.plan.expressions import AggregateCall, Expr, Ref
 from massively_duck.plan.logic import join_conditions
+from massively_duck.plan.names import TableName, quote_name
 from massively_duck.plan.opaque import has_opaque_calls
-from massively_duck.plan.operators import (
-    Aggregate,
-    Filter,
-    Join,
-    Node,
-    Project,
-    Scan,
-    Shared,
-    TableName,
-    TopK,
-    TopPerGroup,
-    Union,
-)
+from massively_duck.plan.operators import Aggregate, Filter, Join, Node, Project, Scan, Shared, TopK, TopPerGroup, Union
 from massively_duck.plan.remainder import (
     DistinctOn,
     FragmentResult,
@@ -35,7 +24,7 @@ from massively_duck.plan.remainder import (
     Window,
     WindowCall,
 )
-from massively_duck.plan.render_expression import aggregate_sql, builtin, expression_sql, order_sql, quote_name
+from massively_duck.plan.render_expression import aggregate_sql, builtin, expression_sql, order_sql
 from massively_duck.plan.types import BIGINT
 
 # DuckDB reads the Arrow types in which these travel as other types.

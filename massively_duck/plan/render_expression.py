@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from massively_duck.plan.expressions import AggregateCall, Call, Const, Expr, Ref, SortKey, opaque_function
 from massively_duck.plan.literals import EPOCH_ORDINAL, split_interval
+from massively_duck.plan.names import quote_name, quote_text
 from massively_duck.plan.types import NULL, TICKS_PER_SECOND, VARCHAR, SqlType
 
 # Arrow counts an interval's time in 64-bit nanoseconds.
@@ -33,17 +34,6 @@ _FORMS = {
     "lambda": "lambda __md_element: {args}",
     "element": "__md_element",
 }
-
-
-def quote_name(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"'
-
-
-def quote_text(text: str) -> str:
-    quoted = "'" + text.replace("'", "''") + "'"
-    if "\0" in text:  # SQL text ends at a NUL.
-        return "system.main.concat(" + quoted.replace("\0", "', system.main.chr(0), '") + ")"
-    return quoted
 
 
 def builtin(name: str, *args: str) -> str:

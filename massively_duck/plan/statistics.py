@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
-from massively_duck.plan.operators import TableName
+from massively_duck.plan.names import TableName
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from massively_duck.plan.operators import TableName
+from massively_duck.plan.names import TableName
 from massively_duck.routing.rates import PLANNING_MS, RETURN_MS, Rates
 
 if TYPE_CHECKING:

@@ -12,7 +12,8 @@ from massively_duck.devices.device import Device
 from massively_duck.execute.executor import Program
 from massively_duck.execute.zone_route import ZoneProgram, zone_obstacle
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.operators import Filter, Join, Node, TableName
+from massively_duck.plan.names import TableName
+from massively_duck.plan.operators import Filter, Join, Node
 from massively_duck.plan.passes import specialise
 from massively_duck.plan.query import Fragment, QueryPlan
 from massively_duck.plan.traverse import nodes

@@ -17,7 +17,7 @@ from massively_duck.devices.choose import open_device
 from massively_duck.devices.device import Meanwhile
 from massively_duck.execute.executor import Executor
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.operators import TableName
+from massively_duck.plan.names import TableName
 from massively_duck.plan.query import QueryPlan
 from massively_duck.plan.session import Session
 from massively_duck.routing.admission import PLANNING_SHARE, PlanningAllowance, Runs

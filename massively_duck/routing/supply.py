@@ -12,7 +12,7 @@ import duckdb
 
 from massively_duck.devices.device import Device
 from massively_duck.execute.executor import Executor
-from massively_duck.plan.operators import TableName
+from massively_duck.plan.names import TableName
 from massively_duck.plan.session import Session
 from massively_duck.routing import calibration
 from massively_duck.routing.admission import Ledger

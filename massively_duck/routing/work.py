@@ -9,18 +9,8 @@ from dataclasses import dataclass, field
 
 from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.expressions import AggregateCall, Call, Expr, Ref
-from massively_duck.plan.operators import (
-    Aggregate,
-    Filter,
-    Join,
-    Node,
-    Project,
-    Scan,
-    Shared,
-    TableName,
-    TopK,
-    TopPerGroup,
-)
+from massively_duck.plan.names import TableName
+from massively_duck.plan.operators import Aggregate, Filter, Join, Node, Project, Scan, Shared, TopK, TopPerGroup
 from massively_duck.plan.statistics import ColumnStatistics
 from massively_duck.plan.traverse import expressions, nodes
 from massively_duck.store.column import ZONE_ROWS, Column, ResidentTable

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from massively_duck.devices.memory import Buffer
-from massively_duck.plan.operators import TableName
+from massively_duck.plan.names import TableName
 from massively_duck.plan.statistics import ColumnStatistics
 from massively_duck.plan.types import SqlType
 from massively_duck.store.zones import ZONE_ROWS as ZONE_ROWS

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 import duckdb
 
-from massively_duck.plan.operators import TableName
+from massively_duck.plan.names import TableName
 from massively_duck.store.source import Reading, SourceChanged
 
 # How long a waiting load goes without looking for an interrupt.

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from massively_duck.plan.operators import TableName
+from massively_duck.plan.names import TableName
 from massively_duck.store.column import Column, ResidentTable
 from massively_duck.store.source import Source, SourceChanged, Version
 

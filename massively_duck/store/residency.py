@@ -17,7 +17,7 @@ from massively_duck.devices.device import Device
 from massively_duck.devices.host import physical_memory
 from massively_duck.devices.memory import OutOfDeviceMemory
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.operators import TableName
+from massively_duck.plan.names import TableName
 from massively_duck.plan.physical import physical_dtype
 from massively_duck.plan.types import SqlType
 from massively_duck.store.column import Column, ResidentTable

@@ -19,7 +19,7 @@ from massively_duck.cli.bench.options import Options
 from massively_duck.cli.bench.queries import Query
 from massively_duck.cli.bench.tables import TPCH_TABLES, Recipe, recipes
 from massively_duck.cli.errors import CommandError
-from massively_duck.plan.render_expression import quote_text
+from massively_duck.plan.names import quote_text
 
 
 def tables_read(queries: Sequence[Query], scale: float) -> list[str]:

@@ -12,7 +12,7 @@ import duckdb
 from massively_duck.cli.bench.data import tpch_folder
 from massively_duck.cli.bench.options import Options
 from massively_duck.client.opening import connect
-from massively_duck.plan.render_expression import quote_text
+from massively_duck.plan.names import quote_text
 
 DASHBOARD_QUERIES = 200
 TABLES_QUERIED_ONCE = 32

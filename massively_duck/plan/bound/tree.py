@@ -18,8 +18,9 @@ from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import FALSE, AggregateCall, Call, Const, Expr, Ref, opaque_function
 from massively_duck.plan.functions import FunctionCatalog, unplanned
 from massively_duck.plan.logic import conjuncts
+from massively_duck.plan.names import TableName
 from massively_duck.plan.numbering import Numbering
-from massively_duck.plan.operators import Aggregate, JoinKind, Node, Scan, Shared, TableName, TopPerGroup, Union
+from massively_duck.plan.operators import Aggregate, JoinKind, Node, Scan, Shared, TopPerGroup, Union
 from massively_duck.plan.remainder import (
     ONE_ROW,
     DistinctOn,

@@ -6,7 +6,7 @@ from massively_duck.plan.bound.document import Json
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import Call, Const, Expr
 from massively_duck.plan.literals import pack_interval
-from massively_duck.plan.render_expression import quote_name
+from massively_duck.plan.names import quote_name
 from massively_duck.plan.types import INTERVAL, NULL, VARCHAR, SqlType
 
 _PLAIN_NAMES = """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from massively_duck.plan.render_expression import quote_name
+from massively_duck.plan.names import quote_name
 from massively_duck.plan.types import SqlType
 from massively_duck.store.freshness.link import Link
 

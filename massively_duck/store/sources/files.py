@@ -13,8 +13,7 @@ from typing import Any, Literal, NamedTuple
 import duckdb
 
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.operators import TableName
-from massively_duck.plan.render_expression import quote_text
+from massively_duck.plan.names import TableName, quote_text
 from massively_duck.store.export import export_list
 from massively_duck.store.freshness.lineage import new_version
 from massively_duck.store.freshness.link import Link

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from massively_duck.plan.operators import TableName
+from massively_duck.plan.names import TableName
 from massively_duck.plan.types import SqlType
 from massively_duck.store.freshness.watch import TEMPORARY, Catalog
 from massively_duck.store.sources.origin import Caller, Instance

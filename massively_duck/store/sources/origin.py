@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from massively_duck.plan.operators import TableName
+from massively_duck.plan.names import TableName
 from massively_duck.plan.types import SqlType
 from massively_duck.store.freshness.ledger import Ledger
 from massively_duck.store.freshness.link import Link

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.operators import TableName
+from massively_duck.plan.names import TableName
 from massively_duck.plan.types import SqlType
 from massively_duck.store.freshness.ledger import Write
 from massively_duck.store.freshness.link import Link

@@ -8,8 +8,7 @@ from contextlib import closing, contextmanager
 import duckdb
 
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.operators import TableName
-from massively_duck.plan.render_expression import quote_name
+from massively_duck.plan.names import TableName, quote_name
 from massively_duck.plan.types import SqlType
 from massively_duck.store.export import export_list
 from massively_duck.store.freshness.checksum import ROWS, Checksums, checksum_query, take_checksums
