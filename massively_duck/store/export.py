@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
+from massively_duck.plan.names import quote_name
 from massively_duck.plan.types import SqlType
 
 # DuckDB's threads each build a batch from at most one row group, of 122,880 rows, so asking for more gains nothing.
@@ -40,6 +41,6 @@ def export_list(columns: Mapping[str, SqlType]) -> str:
     """The select list that exports these columns under their own names. With none, it only counts rows."""
     items = []
     for name, sql_type in columns.items():
-        quoted = '"' + name.replace('"', '""') + '"'
+        quoted = quote_name(name)
         items.append(f"{_EXPRESSIONS.get(sql_type.name, '{0}').format(quoted)} AS {quoted}")
     return ", ".join(items) or "true AS present"
