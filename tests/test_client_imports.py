@@ -5,7 +5,9 @@ import subprocess
 import sys
 
 SLOW = ("cupy", "pandas", "rich", "pyarrow.compute", "pyarrow.dataset")
-PLANNER = tuple(f"massively_duck.{name}" for name in ("devices", "kernels", "execute.executor", "plan.expressions"))
+PLANNER = tuple(
+    f"massively_duck.{name}" for name in ("devices", "kernels", "execute.executor", "plan.query", "plan.expressions")
+)
 
 
 def run(script):

@@ -40,15 +40,20 @@ def launched(monkeypatch):
         ("hundreds", "shared_table", "private_slots"),
         ("many", "global_table", "global_table"),
         ("sparse", "global_table", "global_table"),
-        ("some_sparse", "shared_table", "global_table"),
         ("run", "segments", "segments"),
     ],
 )
 def test_the_strategy_follows_the_keys(pair, device, launched, key, on_gpu, on_cores):
     pair.check(f"select {key}, sum(v), count(*) from t group by 1")
+    assert launched[0].name == f"aggregate_{on_cores if device == 'cpu' else on_gpu}"
+    assert ("Inserter" in launched[0].body) == (key == "sparse")
+
+
+def test_a_hash_table_that_turns_out_small_moves_to_shared_memory(pair, device, launched):
+    pair.check("select some_sparse, sum(v), count(*) from t group by 1")
     settled = [kernel for kernel in launched if kernel.name.startswith("aggregate")][-1]
-    assert settled.name == f"aggregate_{on_cores if device == 'cpu' else on_gpu}"
-    assert ("Inserter" in settled.body) == key.endswith("sparse")
+    assert settled.name == f"aggregate_{'global_table' if device == 'cpu' else 'shared_table'}"
+    assert "Inserter" in settled.body
 
 
 @pytest.mark.parametrize(

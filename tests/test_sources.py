@@ -172,7 +172,9 @@ def make_arrow(values):
 
 
 def make_polars(values):
-    frame = pytest.importorskip("polars").DataFrame({"v": values})
+    import polars as pl  # Here, so that `pytest -m gpu` can collect this file without it.
+
+    frame = pl.DataFrame({"v": values})
     return frame, lambda: frame.__setitem__((0, "v"), 1000)
 
 
