@@ -26,7 +26,10 @@ test: lint
 test-gpu: $(VENV)/.dev$(CUDA)
 	$(BIN)/pytest -m gpu $(ARGS)
 
-SANITIZED := $(BIN)/pytest -m gpu -p separate_allocations tests/test_sql_cases.py tests/test_tpch.py -k 'not zonemap'
+# With separate allocations no tape is kept and no working memory is reused, so the tests of those are left out.
+SANITIZED := $(BIN)/pytest -m gpu -p separate_allocations $(ARGS) \
+	tests/test_sql_cases.py tests/test_tpch.py tests/test_kernel_runs.py \
+	-k 'not (zonemap or a_repeat_plans or do_not_fit or is_freed or streamed_columns)'
 
 sanitize: $(VENV)/.dev$(CUDA)
 	compute-sanitizer --tool memcheck --error-exitcode 1 $(SANITIZED)
