@@ -66,6 +66,12 @@ def test_many_shapes_correct_a_new_one_and_one_shape_does_not():
     assert corrections.overall["duckdb"] == 3.0
 
 
+def test_a_quote_is_lent_only_for_the_form_of_result_that_it_priced():
+    quote = Statement().quote
+    assert quote.lend(is_direct=False).borrowed
+    assert quote.lend(is_direct=True) is None
+
+
 def test_a_costly_proof_sends_the_query_to_duckdb():
     assert Statement().choice(proof_ms=12.0)[:2] == ("duckdb", "proof_too_costly")
 

@@ -107,15 +107,16 @@ class Quote:
     standing: Standing | None = None
     loans: int = 0
     borrowed: bool = False
+    is_direct: bool = False  # The form of result that was priced; see `Prepared.expect_direct`.
 
     def holds(self, versions: list[Version], generation: int, rates: Rates) -> bool:
         return self.generation == generation and self.rates is rates and self.versions == versions
 
-    def lend(self) -> Quote | None:
+    def lend(self, is_direct: bool) -> Quote | None:
         """A copy for one run of the same shape with other literals, if no literal is likely to turn the choice."""
         rival_ms = min(ms for route, ms in self.run_ms.items() if route != KERNEL)
         is_clear = self.run_ms.get(KERNEL, math.inf) * LOAN_MARGIN + self.setup_ms < rival_ms
-        if not is_clear or self.loans >= MOST_LOANS or self.shortfalls or self.obstacle:
+        if not is_clear or is_direct != self.is_direct or self.loans >= MOST_LOANS or self.shortfalls or self.obstacle:
             return None
         self.loans += 1
         return replace(self, standing=None, borrowed=True)
@@ -130,7 +131,7 @@ def make_quote(
     threads: int,
 ) -> Quote:
     versions = [sources[name].last_version() for name in prepared.columns]
-    quote = Quote(versions, residency.generation, rates, threads)
+    quote = Quote(versions, residency.generation, rates, threads, is_direct=prepared.is_direct)
     holdings, streamed = _take_stock(quote, prepared, sources, residency)
     if streamed and not device.is_gpu:
         quote.obstacle = NotAccelerated("over_budget", "The columns do not fit in memory_limit; raise it.")

@@ -178,7 +178,7 @@ class Router:
             and (lender := prepared.shape.quote)
             and lender.holds(versions, generation, rates)
         ):
-            quote = prepared.quote = lender.lend()
+            quote = prepared.quote = lender.lend(prepared.is_direct)
         elif quote is not None and (quote.borrowed or not quote.holds(versions, generation, rates)):
             quote = None
         if quote is None:
