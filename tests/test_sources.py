@@ -274,6 +274,23 @@ def test_new_literals_around_a_file_and_in_its_name(pair, folder):
         check(pair, f"SELECT '{note}' AS note, sum(v) AS total FROM '{name}.parquet' WHERE id > {least}", times=1)
 
 
+def test_new_literals_on_a_file_cost_no_bind_of_it(pair, folder, monkeypatch):
+    sql, binds, bind = "SELECT sum(v) FROM 'a.parquet' WHERE id > {}", [], duckdb._seam.bind
+    check(pair, sql.format(1))
+    with monkeypatch.context() as patch:
+        patch.setattr(duckdb._seam, "bind", lambda *given, **options: binds.append(given) or bind(*given, **options))
+        ours = pair.ours.sql(sql.format(2))
+        assert not binds
+        plain = pair.plain.sql(sql.format(2))
+        assert binds
+    write("a.parquet", 0, "range AS id, range::INTEGER AS v")
+    assert ours.to_arrow_table() == plain.to_arrow_table()
+    assert pair.ours.last_decision.route == "zonemap"
+    os.remove("a.parquet")
+    with pytest.raises(duckdb.IOException):
+        pair.ours.sql(sql.format(3))
+
+
 def test_files_that_the_rest_of_the_query_reads_are_listed_anew(pair, folder):
     sql = "SELECT sum(v) FROM 'a.parquet' UNION ALL SELECT id FROM 'parts/*.parquet' WHERE id = 105"
     check(pair, sql)

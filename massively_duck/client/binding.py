@@ -56,6 +56,7 @@ class Heading(NamedTuple):
     names: list[str]
     aliases: list[str]
     has_stand_ins: bool
+    reads_variables: bool
     files: Mapping[Origin, Version]
 
 
@@ -182,7 +183,7 @@ def bind(session: Session, sql: str, parameters: Any, known: tuple[Any, ...] | N
         names = like.names
     else:
         names, types = session.link.bind(sql, parameters or None)
-    database.headings.keep(shape, Heading(names, aliases, bool(stand_ins.origins), files))
+    database.headings.keep(shape, Heading(names, aliases, bool(stand_ins.origins), stand_ins.reads_variables, files))
 
     renamed = {name: table.name for name, table in tables.items() if name != table.name}
     key = hashlib.sha256(plan_json.encode()).digest(), *names, *renamed.values(), stamp.settings

@@ -51,14 +51,17 @@ def _still_bound(session: Session, key: Hashable | None) -> Binding | None:
 
 
 def _bound_at_once(session: Session, query: str) -> Binding | None:
-    """A query like one that was planned before is planned now, which spares `sql()` a bind of its own."""
+    """A query like one that was planned before is planned now, which spares `sql()` a bind of its own.
+
+    That bind reads a Parquet file's whole footer. It also captures the caller's frames, so queries on those keep it.
+    """
     effect = effect_of(query)
     if effect.kind != "query" or not effect.may_aggregate or effect.calls_functions or not _may_trust(session):
         return None
     text = native.strip_semicolons(query)
     try:
         like = session.database.headings.get(binder.heading_key(session, text, stamp_of(session)))
-        if like is None or like.has_stand_ins or obstacle(session, text, text) is not None:
+        if like is None or like.reads_variables or obstacle(session, text, text) is not None:
             return None
         binding = cached_binding(session, text) or binder.bind(session, text, None)
     except duckdb.InterruptException:
