@@ -156,6 +156,50 @@ def test_readers_that_cannot_be_watched_decline_by_name(pair, folder, source, ca
         pair.ours.execute(f"SELECT sum(v) FROM {source}")
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT count(*) FROM log WHERE filename IN (SELECT filename FROM '*.parquet')",
+        "SELECT count(*) FROM log WHERE filename NOT IN (SELECT FileName FROM read_csv('a.csv'))",
+        "SELECT count(*) FROM log WHERE EXISTS (FROM 'a.parquet' WHERE name_beside('one') = 'a.csv')",
+        "SELECT count(*) FROM log l WHERE EXISTS (FROM 'a.parquet' l WHERE l.filename = 'a.csv')",
+        "SELECT v::VARCHAR AS filename, count(*) FROM 'a.parquet' WHERE filename LIKE 'a%' GROUP BY 1",
+        "SELECT id + 1 AS file_index, count(*) FROM 'a.csv' WHERE file_index = 0 GROUP BY 1",
+        "SELECT id + 1 AS file_row_group_number, count(*) FROM 'a.parquet' WHERE file_row_group_number = 0 GROUP BY 1",
+        "SELECT count(*) FROM numbered",
+        "SELECT count(DISTINCT filename) FROM 'parts/*.parquet'",
+    ],
+)
+def test_a_virtual_column_is_not_taken_for_another_of_its_name(folder, sql):
+    with Pair() as pair:
+        pair.run("CREATE TABLE log AS FROM (VALUES ('a.parquet'), ('a.csv'), ('gone.parquet')) v(filename)")
+        pair.run("CREATE VIEW numbered AS SELECT id + 50 AS file_row_number FROM 'a.parquet' WHERE file_row_number < 9")
+        pair.run("CREATE TABLE one AS SELECT 1; CREATE MACRO name_beside(t) AS (SELECT filename FROM query_table(t))")
+        assert "virtual column" in pair.check(sql, "duckdb").detail
+
+
+def test_a_real_column_may_have_the_name_of_a_virtual_one(pair, folder):
+    check(pair, "SELECT count(filename) FROM read_parquet('parts/*.parquet', filename = true)")
+    check(pair, "SELECT count(part) FROM read_parquet('parts/*.parquet', filename = 'part')")
+    pair.run("CREATE TABLE log AS SELECT 'a.csv' AS filename, 1 AS id")
+    check(pair, "SELECT sum(id) FROM log UNION ALL SELECT sum(id) FROM 'a.parquet'")
+
+
+@pytest.mark.parametrize("kind", ["MACRO", "TEMP MACRO"])
+@pytest.mark.parametrize(
+    "reader, source",
+    [("read_parquet", "read_parquet('a.parquet')"), ("parquet_scan", "'a.parquet'"), ("read_csv_auto", "'a.csv'")],
+)
+def test_a_macro_that_hides_a_reader(pair, folder, kind, reader, source):
+    sql = f"SELECT sum(id) FROM {source}"
+    check(pair, sql)
+    pair.run(f"CREATE {kind} {reader}(file) AS TABLE FROM system.main.{reader}(file) WHERE id < 3")
+    pair.ours.configure(strict=False)
+    assert reader in pair.check(sql, "duckdb").detail
+    pair.run(f"DROP MACRO TABLE {reader}")
+    check(pair, sql)
+
+
 def test_relations_over_files(pair, folder):
     for relation in (pair.ours.read_parquet("a.parquet"), pair.ours.read_csv("a.csv")):
         assert relation.filter("id < 10").aggregate("sum(id)").fetchall() == [(45,)]

@@ -131,6 +131,7 @@ def serialise(session: Session, text: str, stamp: Stamp, expect_stand_ins: bool 
         replaced = stand_ins.replace(text)
         if plan_json is None or replaced != text:
             plan_json = session.serialiser.plan_of(replaced)
+    stand_ins.reject_virtual_columns(plan_json)
     if plan_json.startswith(_FAILED):
         cause = json.loads(plan_json)["error_message"].splitlines()[0].rstrip(".")
         if "serializ" in cause.lower():

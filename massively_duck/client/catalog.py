@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+import duckdb
+
 from massively_duck.client import native
 from massively_duck.store.freshness.link import Link
 from massively_duck.store.freshness.watch import TEMPORARY
@@ -68,6 +70,7 @@ class Names:
         self.stamp = stamp
         self.repeats = 0
         self._link = link
+        self._built_in: set[str] = set()
 
     @cached_property
     def _entries(self) -> dict[str, list[Entry]]:
@@ -94,6 +97,20 @@ class Names:
     @cached_property
     def definitions(self) -> list[tuple[str, str]]:
         return self._link.rows(_DEFINITIONS)
+
+    @cached_property
+    def macros(self) -> list[tuple[str, str]]:
+        return read_macros(self._link)
+
+    def is_built_in(self, reader: str) -> bool:
+        """Whether no macro hides this reader. The error for a call without a file tells, and lists no macros."""
+        if reader not in self._built_in:
+            try:
+                self._link.bind(f"FROM {reader}()")
+            except duckdb.BinderException as error:
+                if f"No function matches the given name and argument types '{reader}()'" in str(error):
+                    self._built_in.add(reader)
+        return reader in self._built_in
 
 
 def read_macros(link: Link) -> list[tuple[str, str]]:

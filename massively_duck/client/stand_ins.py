@@ -33,6 +33,12 @@ _READERS: dict[str, Format] = {
     "read_csv": "csv",
     "read_csv_auto": "csv",
 }
+# The readers that DuckDB calls for a bare file name.
+_DEFAULT_READERS = {"parquet": "parquet_scan", "csv": "read_csv_auto"}
+_VIRTUAL_COLUMNS = {
+    "parquet": {"filename", "file_index", "file_row_number", "file_row_group_number"},
+    "csv": {"filename", "file_index"},
+}
 _FILE_NAME = re.compile(r"\.(?:(parquet)|[ct]sv(?:\.gz|\.zst)?)$", re.IGNORECASE)
 # With these, which rows a reader yields depends on the columns asked for, or reading has side effects.
 _UNSTABLE_OPTIONS = re.compile(r"\b(?:ignore_errors|store_rejects|rejects_\w+)\b", re.IGNORECASE)
@@ -55,12 +61,14 @@ class StandIns:
         self.reads_variables = False
         self._session = session
         self._names = names
+        self._virtual_columns: set[str] = set()
+        self._texts: list[str] = []  # Of the query and its views, without the scans that were replaced.
 
     def replace(self, sql: str, outer_ctes: frozenset[str] = frozenset(), depth: int = 0, view: bool = False) -> str:
         if depth > MOST_VIEW_DEPTH:
             raise NotAccelerated("too_deep", f"Views are nested more than {MOST_VIEW_DEPTH} deep.")
         found, ctes = references(self._session, sql)
-        data = sql.encode()
+        data = rest = sql.encode()
         for node in found:
             start, length = node["query_location"], node["query_location_length"]
             if node["sample"] or node.get("at_clause") or not length:
@@ -75,7 +83,18 @@ class StandIns:
                 columns = ", ".join(map(quote_name, node["column_name_alias"]))
                 item = f" {item} AS {quote_name(node['alias'] or alias)}{f'({columns})' if columns else ''} "
                 data = data[:start] + item.encode() + data[start + length :]
+                rest = rest[:start] + b" " + rest[start + length :]
+        self._texts.append(rest.decode())
         return data.decode()
+
+    def reject_virtual_columns(self, plan_json: str) -> None:
+        """A stand-in has none, so such a name would bind to an alias or an outer query's column instead."""
+        for name in sorted(self._virtual_columns):
+            texts = self._texts
+            if f'"{name}"' in plan_json.lower():
+                texts = texts + [definition for _, definition in self._names.macros]
+            if any(name in text and re.search(rf"\b{name}\b", text) for text in map(str.lower, texts)):
+                raise NotAccelerated("source", f"The query may read {name}, a virtual column of a file's reader.")
 
     def restore(self, plan: Json) -> None:
         """Turns each stand-in of the bound plan into a scan of its origin."""
@@ -119,7 +138,7 @@ class StandIns:
         if file_name := _FILE_NAME.search(".".join(path)):
             whole = ".".join(path)
             stem = whole if re.search(r"[*?\[]", whole) else whole.rpartition("/")[2].lstrip(".").partition(".")[0]
-            return stem, self._files("parquet" if file_name[1] else "csv", quote_text(whole), [whole])
+            return stem, self._files(_DEFAULT_READERS["parquet" if file_name[1] else "csv"], quote_text(whole), [whole])
         if len(path) > 1:
             return name, None
         if name in session.frames and name.startswith("__duckdb_source"):
@@ -152,8 +171,8 @@ class StandIns:
 
     def _reader(self, node: Json, data: bytes) -> str | None:
         function = node["function"]
-        kind = _READERS.get(function["function_name"].lower())
-        if kind is None or node["with_ordinality"] != "WITHOUT_ORDINALITY" or not function["arguments"]:
+        reader = function["function_name"].lower()
+        if reader not in _READERS or node["with_ordinality"] != "WITHOUT_ORDINALITY" or not function["arguments"]:
             return None
         call = _call_text(data[node["query_location"] :][: node["query_location_length"]].decode())
         parts = list(objects(function["arguments"]))
@@ -162,11 +181,14 @@ class StandIns:
             raise NotAccelerated("source", f"The arguments of {function['function_name']} are not plain constants.")
         if option := _UNSTABLE_OPTIONS.search(call):
             raise NotAccelerated("source", f"With {option[0]}, the rows of a file depend on the query that reads it.")
-        return self._files(kind, call, patterns)
+        return self._files(reader, call, patterns)
 
-    def _files(self, kind: Format, call: str, patterns: Sequence[str]) -> str:
-        files = origins.files(self._session, kind, call, patterns)
+    def _files(self, reader: str, call: str, patterns: Sequence[str]) -> str:
+        if not self._names.is_built_in(reader):
+            raise NotAccelerated("source", f"A macro has taken the name of the reader {reader}.")
+        files = origins.files(self._session, _READERS[reader], call, patterns)
         self.file_versions.setdefault(files, files.look())
+        self._virtual_columns |= _VIRTUAL_COLUMNS[files.kind].difference(map(str.lower, files.columns))
         return self._stand_in(files, files.duckdb_types)
 
     def _frame(self, frame: Any, label: str, from_item: str) -> str:
