@@ -24,7 +24,8 @@ def unsupported(node: Node) -> NotAccelerated | None:
     for expr in (part for root in roots for part in walk(root)):
         if isinstance(expr, Ref) and not expr.type.can_be_resident:
             return NotAccelerated("unsupported_type", f"Kernels hold no values of type {expr.type.sql}.")
-        if isinstance(expr, Call) and not _may_be_native(expr) and not _may_be_tabulated(expr):
+        # A constant that has not been folded, such as a list, is tabulated with the call around it.
+        if isinstance(expr, Call) and not _may_be_native(expr) and refs(expr) and not _may_be_tabulated(expr):
             return scalar.refusal(expr)
     return None
 

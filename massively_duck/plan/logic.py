@@ -8,7 +8,7 @@ from collections.abc import Set as AbstractSet
 from massively_duck.plan.expressions import FALSE, TRUE, UNKNOWN, Call, Const, Expr, Ref, walk
 from massively_duck.plan.literals import MICROSECONDS_PER_DAY, fold
 from massively_duck.plan.operators import Join
-from massively_duck.plan.types import BOOLEAN, DATE, TIMESTAMP, SqlType
+from massively_duck.plan.types import BOOLEAN, DATE, INTERVAL, TIMESTAMP, SqlType
 
 # Each comparison, and what it is with its arguments swapped.
 MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -181,11 +181,26 @@ def _coalesce(_: str, args: Sequence[Expr], __: SqlType) -> Expr | None:
     return args[0] if len(args) == 1 else None
 
 
+def _list_contains(_: str, args: Sequence[Expr], __: SqlType) -> Expr | None:
+    """A search of a constant list, as `x IN ?` is bound, is an IN list without its NULLs."""
+    listed, value = args
+    if listed.type.name != f"{value.type.sql}[]" or not value.type.can_be_resident or value.type == INTERVAL:
+        return None
+    if isinstance(listed, Call) and listed.name == "cast" and (value.type.is_exact_number or value.type.is_float):
+        listed = listed.args[0]
+    if not (isinstance(listed, Call) and listed.name == "list_value"):
+        return None
+    constants = [element for element in listed.args if isinstance(element, Const)]
+    members = [call("cast", [element], value.type) for element in constants if element.value is not None]
+    return call("in", [value, *members]) if members and len(constants) == len(listed.args) else None
+
+
 _RULES: dict[str, Callable[[str, Sequence[Expr], SqlType], Expr | None]] = {
     **dict.fromkeys(("and", "or"), _connective),
     **dict.fromkeys(("is_null", "is_not_null"), _null_test),
     **dict.fromkeys(MIRRORED, _comparison),
     **dict.fromkeys(("cast", "try_cast"), _cast),
+    **dict.fromkeys(("contains", "list_contains", "list_has", "array_contains", "array_has"), _list_contains),
     "not": _not,
     "is_not_distinct": _same_column,
     "case": _case,
