@@ -7,6 +7,7 @@ This file and `store/freshness/link.py` are the only ones that use private parts
 
 from __future__ import annotations
 
+import itertools
 import re
 import sys
 import weakref
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _PlainRelation: Any = duckdb.DuckDBPyRelation
 _FIELDS = tuple(name for name in _PlainRelation.__slots__ if name not in ("__weakref__", "_con"))
 
+_IN = re.compile(r"in\b", re.IGNORECASE)
 _RANDOM_ALIAS = re.compile(r'(?<=")(?:unnamed_relation|JOIN_RELATION|CROSS_PRODUCT_RELATION)_[0-9a-f]{16}(?=")')
 
 CONSTRUCTORS: Mapping[str, Callable[..., Any]] = {
@@ -75,9 +77,12 @@ def with_literals(sql: str, parameters: Any) -> str:
     markers = _relation._markers(sql)
     _relation._refuse_one_name_twice(parameters)
     values = _relation._parameter_values(markers, parameters)
+    # `x IN ?` searches a list or a string, and bare brackets would make that a list of one.
+    after_in = {offset for (_, before), (offset, _) in itertools.pairwise(tokens(sql)) if _IN.match(before)}
     pieces, end = [], 0
     for marker in markers:
-        pieces += [sql[end : marker.start], f" ({_relation._bound_literal(_relation._value_of(marker, values))}) "]
+        literal = _relation._bound_literal(_relation._value_of(marker, values))
+        pieces += [sql[end : marker.start], f" {'COALESCE' * (marker.start in after_in)}({literal}) "]
         end = marker.end
     return "".join([*pieces, sql[end:]])
 
