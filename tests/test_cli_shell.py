@@ -38,6 +38,12 @@ def test_input_is_split_at_real_semicolons(text, entries, complete):
     assert split_input(text) == (entries, complete)
 
 
+def test_a_plan_is_printed_as_text(shell, capsys):
+    assert shell.run_script("explain select 42")
+    [(_, plan)] = shell.connection.sql("explain select 42").fetchall()
+    assert capsys.readouterr().out.startswith(plan)
+
+
 def test_a_piped_script_shows_duckdbs_table_and_the_route(cli):
     query = "select k, sum(v)\nfrom t group by k order by k"
     result = cli("shell", "--route", "kernel", "--device", "cpu", stdin=f"{TABLE}\n{query}")

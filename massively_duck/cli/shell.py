@@ -19,6 +19,7 @@ from massively_duck.devices.memory import DeviceError
 
 # What DuckDB returns for a statement that has no rows of its own. The shell prints nothing for it.
 _STATUS_COLUMNS = (["Count"], ["Success"])
+_PLAN_COLUMNS = ["explain_key", "explain_value"]
 
 _INTERRUPT_EVERY_S = 0.02
 
@@ -60,7 +61,8 @@ class Shell:
         relation = self.connection.sql(sql)
         if relation.columns in _STATUS_COLUMNS and not self._is_query(sql):
             return
-        rendered = str(relation)
+        is_plan = relation.columns == _PLAN_COLUMNS
+        rendered = "\n".join(str(plan) for _, plan in relation.fetchall()) if is_plan else str(relation)
         elapsed = format_duration((time.perf_counter() - started) * 1000)
         print(rendered.rstrip())
         decision = self.connection.last_decision
