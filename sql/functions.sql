@@ -29,13 +29,13 @@ END;
 
 -- The query is only bound here, for its types. The UDF runs it.
 CREATE OR REPLACE TEMP MACRO md_query(md_sql) AS TABLE
-    SELECT unnest(cast_to_type(md_text, (SELECT md_row FROM query(md_sql) AS md_row LIMIT 0)))
+    SELECT unnest(cast_to_type(md_text, (SELECT system.main.struct_pack(*COLUMNS(*)) FROM query(md_sql) LIMIT 0)))
     FROM (SELECT unnest(${udf}_rows(md__caller(), md_sql)) AS md_text);
 
 CREATE OR REPLACE TEMP MACRO md__reduce(md_function, md_table, md_column) AS (
     FROM md_query(
-        'SELECT system.main.' || md_function || '(t.' || md__name(md_column) || ') AS value'
-        || ' FROM ' || md__table(md_table) || ' AS t'
+        'SELECT system.main.' || md_function || '(' || md__name(md_column) || ') AS md__value'
+        || ' FROM ' || md__table(md_table) || ' AS md__table'
     )
 );
 
@@ -51,8 +51,8 @@ CREATE OR REPLACE TEMP MACRO md_count(md_table, md_column) AS md__reduce('count'
 
 CREATE OR REPLACE TEMP MACRO md_group_by(md_table, md_key, md_value) AS TABLE FROM md_query(
     system.main.format(
-        'SELECT t.{0} AS key, count(t.{1}) AS count, sum(t.{1}) AS sum, min(t.{1}) AS min, max(t.{1}) AS max, '
-        || 'avg(t.{1}) AS avg FROM {2} AS t GROUP BY 1',
+        'SELECT key, count(v) AS count, sum(v) AS sum, min(v) AS min, max(v) AS max, avg(v) AS avg '
+        || 'FROM (SELECT {}, {} FROM {} AS md__table) AS t(key, v) GROUP BY 1',
         md__name(md_key), md__name(md_value), md__table(md_table)
     )
 );

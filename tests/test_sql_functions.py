@@ -80,10 +80,27 @@ def test_values_cross_without_loss(plain):
         f"""SELECT unnest({texts}) AS "a ""b', c", {texts} AS every, 0.1::DOUBLE + 0.2, -0.0::DOUBLE, 'nan'::FLOAT""",
         "SELECT 1 AS a, 2 AS b WHERE false",
         "SELECT range FROM range(5000) ORDER BY 1 DESC",
-        "FROM test_all_types()",
+        "SELECT {'a': 1} AS md_row, 2 AS n, 3 AS n, (4, 'x')",
+        'SELECT * EXCLUDE ("union") FROM test_all_types()',
     ):
         crossed = plain.execute("SELECT r::VARCHAR, typeof(r) FROM md_query(?) AS r", [query]).fetchall()
         assert crossed == plain.execute(f"SELECT r::VARCHAR, typeof(r) FROM ({query}) AS r").fetchall()
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["2::UNION(n INTEGER, s VARCHAR)", "2::VARIANT", "[{'a': 2::VARIANT}]", "MAP {1: (1, array_value(2::VARIANT))}"],
+)
+def test_a_type_that_text_would_lose_is_refused(plain, value):
+    with pytest.raises(duckdb.InvalidInputException, match='Column "v" has type'):
+        plain.execute("FROM md_query(?)", [f"SELECT {value} AS v"]).fetchall()
+
+
+@pytest.mark.parametrize("call", ["SELECT md_count('t', '{}')", "FROM md_group_by('t', 'k', '{}')"])
+@pytest.mark.parametrize("column", ["idd", "t", "key"])
+def test_a_missing_column_is_named(plain, call, column):
+    with pytest.raises(duckdb.BinderException, match=f'column "{column}" (was )?not found'):
+        plain.execute(call.format(column))
 
 
 def test_they_read_committed_data_under_the_callers_settings(plain):

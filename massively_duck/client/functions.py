@@ -31,6 +31,7 @@ from massively_duck.routing.decision import RECORD
 from massively_duck.store.freshness.link import ArrowRows, Link
 
 _CALLER = "STRUCT(session BIGINT, query VARCHAR, query_id UBIGINT, settings VARCHAR[], temporary VARCHAR[])"
+_ROW = "system.main.struct_pack(*COLUMNS(*))"
 
 
 @cache
@@ -67,7 +68,7 @@ def install_functions(session: Session, keep_alive: object = None) -> None:
 
 def _row_type(link: Link, schema: pa.Schema) -> str:
     handle = link.hold(ArrowRows(schema.empty_table(), 1))
-    return str(link.bind(f"SELECT md_row FROM {quote_name(handle.name)} AS md_row")[1][0])
+    return str(link.bind(f"SELECT {_ROW} FROM {quote_name(handle.name)}")[1][0])
 
 
 def create_udfs(owner: Database) -> None:
@@ -133,14 +134,27 @@ def _check_query(cursor: Session, temporary: list[str], sql: str | None) -> str:
     return sql
 
 
+def _loses_type_as_text(kind: Any) -> bool:
+    if kind.id in ("list", "array", "map", "struct", "tuple"):
+        return any(_loses_type_as_text(child) for _, child in kind.children if not isinstance(child, int))
+    return kind.id in ("union", "variant")
+
+
 def _as_text(link: Link, handle: Any) -> pa.Array:
-    query = f"SELECT md_row::VARCHAR FROM (FROM {quote_name(handle.name)}) AS md_row"
+    query = f"SELECT {_ROW}::VARCHAR FROM (FROM {quote_name(handle.name)})"
     return link.arrow(query).column(0).cast(pa.large_string()).combine_chunks()
 
 
 def _rows(cursor: Session, temporary: list[str], sql: str | None) -> pa.Array:
     link = cursor.link
     result = Dispatcher(cursor, install_functions).submit(_check_query(cursor, temporary, sql), None, "rows", 131_072)
+    for name, kind, *_ in result.description:
+        if _loses_type_as_text(kind):
+            result.drain()
+            raise duckdb.InvalidInputException(
+                f'Column "{name}" has type {kind}, which the md_ functions cannot return. '
+                "Cast it, or run the query directly on the accelerated connection."
+            )
     return _as_text(link, link.hold_result(result))
 
 
