@@ -20,6 +20,7 @@ from massively_duck.client.options import parse_route, parse_strict
 from massively_duck.client.relations import relation
 from massively_duck.client.screen import Effect, effect_of
 from massively_duck.client.session import Session
+from massively_duck.plan.names import folded
 from massively_duck.routing.decision import Decision
 from massively_duck.store.freshness.ledger import ANYTHING, SCHEMA, Write
 from massively_duck.store.sources.frame import is_frame
@@ -262,7 +263,7 @@ class Connection:
 
 def _writes_to(name: str, kind: Any) -> tuple[Write, ...]:
     """A dotted name may be a table's own name or a qualified one."""
-    return tuple({Write(kind, name.lower()), Write(kind, native.name_parts(name)[-1].lower())})
+    return tuple({Write(kind, folded(name)), Write(kind, folded(native.name_parts(name)[-1]))})
 
 
 def _fetcher(name: str) -> Callable[..., Any]:

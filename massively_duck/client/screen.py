@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 import duckdb
 
+from massively_duck.plan.names import folded, with_plain_spaces
 from massively_duck.store.freshness.ledger import ANYTHING, SCHEMA, Write
 
 Kind = Literal["query", "script", "begin", "commit", "rollback", "checkpoint", "other"]
@@ -34,10 +35,10 @@ UNKNOWN = Effect("other", (ANYTHING,), statements=0, exposes=True, changes_macro
 MOST_CACHED_CHARACTERS = 20_000
 
 _GAP = r"(?:\s++|--[^\r\n]*+|/\*(?:(?!/\*|\*/).)*+\*/)*+"
-_PART = r'(?:"(?:[^"]|"")++"|\w++)'
+_PART = r'(?:"(?:[^"]|"")++"|(?:\w|[^\0-\x7f])++)'
 # The last part of a qualified name, followed by something that cannot continue it.
 _TARGET = rf"(?!only\b)(?:{_PART}\s*+\.\s*+)*+({_PART})(?=\s*+\(|\s++\w|\s*+$)"
-_FIRST_WORD = re.compile(rf"(?:{_GAP}\()*+{_GAP}(\w*+)", re.DOTALL)
+_FIRST_WORD = re.compile(rf"(?:{_GAP}\()*+{_GAP}(\w*+)", re.DOTALL | re.ASCII)
 _CREATE = r"create\s+(?:or\s+replace\s+)?+(?:temp\s+|temporary\s+)?+"
 _IF = r"(?:if\s+(?:not\s+)?exists\s+)?+"
 _HARMLESS_PRAGMA = (
@@ -112,7 +113,8 @@ def shape_of(sql: str) -> str:
 def _effect(sql: str) -> Effect:
     if listed := _INSERT_OF_LITERALS.fullmatch(sql):
         return _cached_effect(listed[1])
-    text = sql.lower().rstrip("; \t\r\n")
+    sql = with_plain_spaces(sql)
+    text = folded(sql).rstrip("; \t\r\n")
     calls_functions = "md_" in text and _FUNCTIONS.search(text) is not None
     if ";" in text and any(token == ";" for token in _syntax(sql.rstrip("; \t\r\n"))):
         return Effect("script", calls_functions=calls_functions)
@@ -149,7 +151,7 @@ _cached_effect = lru_cache(maxsize=1024)(_effect)
 def _rules_for(word: str) -> list[tuple[re.Pattern[str], Kind, tuple[str, ...]]]:
     """Compiled at first use, to keep the import quick."""
     rules = (rule for rule in _RULES if word in rule[0].split())
-    return [(re.compile(pattern, re.DOTALL), kind, changes) for _, pattern, kind, changes in rules]
+    return [(re.compile(pattern, re.DOTALL | re.ASCII), kind, changes) for _, pattern, kind, changes in rules]
 
 
 def _may_aggregate(text: str) -> bool:

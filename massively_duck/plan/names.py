@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
+
+# DuckDB's parser takes these for spaces, and its tokenizer for letters.
+_WIDE_SPACE = re.compile("[\u00a0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,6 +14,16 @@ class TableName:
     catalog: str
     schema: str
     table: str
+
+
+def with_plain_spaces(sql: str) -> str:
+    """For finding words, not for running: strings and quoted names change too."""
+    return sql if sql.isascii() else _WIDE_SPACE.sub(" ", sql)
+
+
+def folded(text: str) -> str:
+    """The same for all spellings of a name, wherever it stands. `lower` alone has two forms of sigma."""
+    return text.lower() if text.isascii() else with_plain_spaces(text).casefold()
 
 
 def quote_name(text: str) -> str:

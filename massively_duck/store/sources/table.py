@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import duckdb
 
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.names import TableName, quote_name
+from massively_duck.plan.names import TableName, folded, quote_name
 from massively_duck.plan.types import SqlType
 from massively_duck.store.export import export_list
 from massively_duck.store.freshness.checksum import ROWS, Checksums, checksum_query, take_checksums
@@ -42,7 +42,7 @@ class Table(Origin):
         self.is_temporary = path[0] == TEMPORARY
         self.background = self.background and not self.is_temporary
         self.has_rowid = all(column.lower() != "rowid" for column in columns)
-        self.bare_name = path[-1].lower()
+        self.bare_name = folded(path[-1])
         self.lineage = Lineage(self.stamp())
         self.threads = 1
         self.checked_under: object = None  # The state of the catalog in which `columns` were last found right.
