@@ -17,6 +17,9 @@ CREATE OR REPLACE TEMP MACRO md__caller() AS {
 
 CREATE OR REPLACE TEMP MACRO md__name(md_text) AS '"' || system.main.replace(md_text, '"', '""') || '"';
 
+-- Only a column answers to this. A bare name could also be a table's, or a function's such as user.
+CREATE OR REPLACE TEMP MACRO md__column(md_text) AS 'COLUMNS([''' || system.main.replace(md_text, '''', '''''') || '''])';
+
 -- A dotted name is one table's name, or a file's, if there is such a thing. Otherwise it is a qualified name.
 CREATE OR REPLACE TEMP MACRO md__table(md_text) AS CASE
     WHEN NOT system.main.contains(md_text, '.') THEN md__name(md_text)
@@ -34,8 +37,7 @@ CREATE OR REPLACE TEMP MACRO md_query(md_sql) AS TABLE
 
 CREATE OR REPLACE TEMP MACRO md__reduce(md_function, md_table, md_column) AS (
     FROM md_query(
-        'SELECT system.main.' || md_function || '(' || md__name(md_column) || ') AS md__value'
-        || ' FROM ' || md__table(md_table) || ' AS md__table'
+        'SELECT system.main.' || md_function || '(' || md__column(md_column) || ') AS value FROM ' || md__table(md_table)
     )
 );
 
@@ -52,8 +54,8 @@ CREATE OR REPLACE TEMP MACRO md_count(md_table, md_column) AS md__reduce('count'
 CREATE OR REPLACE TEMP MACRO md_group_by(md_table, md_key, md_value) AS TABLE FROM md_query(
     system.main.format(
         'SELECT key, count(v) AS count, sum(v) AS sum, min(v) AS min, max(v) AS max, avg(v) AS avg '
-        || 'FROM (SELECT {}, {} FROM {} AS md__table) AS t(key, v) GROUP BY 1',
-        md__name(md_key), md__name(md_value), md__table(md_table)
+        || 'FROM (SELECT {}, {} FROM {}) AS t(key, v) GROUP BY 1',
+        md__column(md_key), md__column(md_value), md__table(md_table)
     )
 );
 

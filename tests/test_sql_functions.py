@@ -97,9 +97,9 @@ def test_a_type_that_text_would_lose_is_refused(plain, value):
 
 
 @pytest.mark.parametrize("call", ["SELECT md_count('t', '{}')", "FROM md_group_by('t', 'k', '{}')"])
-@pytest.mark.parametrize("column", ["idd", "t", "key"])
+@pytest.mark.parametrize("column", ["idd", "t", "key", "user"])
 def test_a_missing_column_is_named(plain, call, column):
-    with pytest.raises(duckdb.BinderException, match=f'column "{column}" (was )?not found'):
+    with pytest.raises(duckdb.BinderException, match=f'Column "{column}" .* not found'):
         plain.execute(call.format(column))
 
 
