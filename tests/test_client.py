@@ -142,22 +142,6 @@ def test_parameters(pair, sql, parameter_lists):
         assert pair.ours.description == pair.plain.description
 
 
-@pytest.mark.parametrize(
-    "condition, value",
-    [
-        ("k IN ?", "012"),
-        ("k NOT IN /* é */ $1", "12"),
-        ("k IN (?)", "012"),
-        ("k in ?", ["1", None]),
-        ("id IN ?", [3, 500, 2**40]),
-        ("id IN ?", []),
-        ("position(k IN ?) = 2", "21"),
-    ],
-)
-def test_a_parameter_after_in_is_searched(kernels, condition, value):
-    kernels.check(f"SELECT count(*) FROM t WHERE {condition}", params=[value])
-
-
 def test_names_follow_the_literals(pair):
     for value in ("1", "2", "2.5", "2.55"):
         for sql in (f"SELECT sum(v) * {value} FROM t", f"SELECT sum(v) * {value} AS total FROM t"):

@@ -53,6 +53,7 @@ def check(pair, sql, times=3):
         "SELECT sum(v), count(*) FROM 'a.parquet' WHERE id >= 10",
         "SELECT 'é', max(a.id) FROM a.parquet",
         "SELECT count(*) FROM 'it''s é.parquet'",
+        "SELECT\u00a0\u3000\u3000count(*), '\u3000' FROM\u00a0\u00a0'a.parquet'\u2003WHERE id < 20",
         "SELECT sum(p.amount) FROM read_parquet('a.parquet', binary_as_string = true) AS p(key, amount)",
         "SELECT sum(p.v) FROM p: read_parquet(['a.parquet', 'parts/1.parquet'])",
         "SELECT min(id), max(id) FROM 'parts/*.parquet'",
@@ -149,7 +150,11 @@ def test_csv_times_are_read_in_the_callers_zone(pair, folder):
 
 @pytest.mark.parametrize(
     "source, cause",
-    [("read_csv('a.csv', ignore_errors = true)", "ignore_errors"), ("read_csv(lower('A.csv'))", "constants")],
+    [
+        ("read_csv('a.csv', ignore_errors = true)", "ignore_errors"),
+        ("read_csv(lower('A.csv'))", "constants"),
+        ("read_csv('a.csv', types = {'nested': 'VARCHAR COLLATE NOCASE'})", "collation"),
+    ],
 )
 def test_readers_that_cannot_be_watched_decline_by_name(pair, folder, source, cause):
     with pytest.raises(massively_duck.NotAccelerated, match=cause):
@@ -167,12 +172,13 @@ def test_readers_that_cannot_be_watched_decline_by_name(pair, folder, source, ca
         "SELECT id + 1 AS file_index, count(*) FROM 'a.csv' WHERE file_index = 0 GROUP BY 1",
         "SELECT id + 1 AS file_row_group_number, count(*) FROM 'a.parquet' WHERE file_row_group_number = 0 GROUP BY 1",
         "SELECT count(*) FROM numbered",
+        "SELECT count(*) FROM log NATURAL JOIN 'a.parquet'",
         "SELECT count(DISTINCT filename) FROM 'parts/*.parquet'",
     ],
 )
 def test_a_virtual_column_is_not_taken_for_another_of_its_name(folder, sql):
     with Pair() as pair:
-        pair.run("CREATE TABLE log AS FROM (VALUES ('a.parquet'), ('a.csv'), ('gone.parquet')) v(filename)")
+        pair.run("CREATE TABLE log AS FROM (VALUES ('a.parquet', 1), ('a.csv', 2), ('gone.csv', 3)) v(filename, id)")
         pair.run("CREATE VIEW numbered AS SELECT id + 50 AS file_row_number FROM 'a.parquet' WHERE file_row_number < 9")
         pair.run("CREATE TABLE one AS SELECT 1; CREATE MACRO name_beside(t) AS (SELECT filename FROM query_table(t))")
         assert "virtual column" in pair.check(sql, "duckdb").detail
@@ -198,6 +204,28 @@ def test_a_macro_that_hides_a_reader(pair, folder, kind, reader, source):
     assert reader in pair.check(sql, "duckdb").detail
     pair.run(f"DROP MACRO TABLE {reader}")
     check(pair, sql)
+
+
+@pytest.mark.parametrize(
+    "view, definition, outer_cte, route",
+    [
+        ("w", "WITH t AS (FROM t WHERE id > 0) SELECT id FROM 'a.parquet' JOIN t USING (id)", True, "duckdb"),
+        ("s.w", "WITH t AS (FROM t WHERE id > 0) SELECT id FROM 'a.parquet' JOIN t USING (id)", False, "duckdb"),
+        ("w", "SELECT id + most() AS id FROM 'a.parquet'", True, "duckdb"),
+        ("s.w", "SELECT id + most() AS id FROM 'a.parquet'", False, "duckdb"),
+        ("w", "SELECT id FROM 'a.parquet' JOIN query_table('t') USING (id)", True, "duckdb"),
+        ("w", "SELECT id + most() AS id FROM 'a.parquet'", False, "kernel"),
+        ("s.w", "WITH c AS (FROM 'a.parquet') SELECT abs(id) AS id FROM c", True, "kernel"),
+    ],
+)
+def test_a_view_over_files_keeps_the_meaning_of_its_names(folder, view, definition, outer_cte, route):
+    with Pair() as pair:
+        pair.run("CREATE SCHEMA s; CREATE TABLE t AS FROM range(9) r(id)")
+        pair.run("CREATE MACRO most() AS (SELECT max(id) FROM t)")
+        if view == "s.w":
+            pair.run("CREATE TABLE s.t AS FROM range(5) r(id); CREATE MACRO s.most() AS 100")
+        pair.run(f"CREATE VIEW {view} AS {definition}")
+        pair.check(f"{'WITH t AS (SELECT 2 AS id)' * outer_cte} SELECT sum(id) FROM {view}", route)
 
 
 def test_relations_over_files(pair, folder):

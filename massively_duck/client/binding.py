@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from massively_duck.client import native, origins
 from massively_duck.client.catalog import Names, may_read_clock, read_macros
+from massively_duck.client.naming import reject_leaked_names
 from massively_duck.client.screen import effect_of, shape_of
 from massively_duck.client.session import Session
 from massively_duck.client.stand_ins import StandIns
@@ -39,6 +40,7 @@ _HEAVY = ("LOGICAL_AGGREGATE", "LOGICAL_DISTINCT", "LOGICAL_WINDOW")
 _FAILED = '{"error":true'
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _SCANNED = re.compile(rf'"qualified_name":\{{"path":(\[{_STRING}(?:,{_STRING})*+\])')
+_COLLATION = re.compile(r'"collation":"[^"]')
 _ALIAS = re.compile(r'"alias":"((?:[^"\\]|\\.)++)"')
 
 
@@ -175,6 +177,11 @@ def bind(session: Session, sql: str, parameters: Any, known: tuple[Any, ...] | N
     # A name that the plan holds as an alias cannot have changed while the plan's aliases stay the same.
     aliases, files = _ALIAS.findall(plan_json), stand_ins.file_versions
     settings = session.evaluator().environment.values
+    if settings["default_collation"] and _COLLATION.search(plan_json):
+        # What is rendered back to SQL would be bound under the default again.
+        raise NotAccelerated("unsupported_collation", "The query has a collation of its own beside default_collation.")
+    if parameters or stand_ins.origins:
+        reject_leaked_names(session, sql, stand_ins.inlined, plan_json, bool(stand_ins.origins))
     scans_all_frames = settings["python_scan_all_frames"] == "true"
     is_settled = is_committed and not stand_ins.reads_variables and not scans_all_frames
     types: list[Any] | None = None

@@ -26,6 +26,7 @@ _MACROS = """
 SELECT function_name, macro_definition FROM system.main.duckdb_functions() WHERE macro_definition IS NOT NULL
 AND NOT internal
 """
+_TYPES = "SELECT type_name FROM system.main.duckdb_types() WHERE NOT internal"
 _HOME = "SELECT system.main.current_database(), system.main.current_schema()"
 
 # Functions that the binder may fold into a constant that differs at the next bind, though no statement ran between.
@@ -101,6 +102,14 @@ class Names:
     @cached_property
     def macros(self) -> list[tuple[str, str]]:
         return read_macros(self._link)
+
+    @cached_property
+    def user_defined(self) -> list[str]:
+        """The names of macros and types, in lower case."""
+        return [name.lower() for name, *_ in (*self.macros, *self._link.rows(_TYPES))]
+
+    def is_at_home(self, entry: Entry) -> bool:
+        return entry.catalog == TEMPORARY or entry[:2] == self._home
 
     def is_built_in(self, reader: str) -> bool:
         """Whether no macro hides this reader. The error for a call without a file tells, and lists no macros."""

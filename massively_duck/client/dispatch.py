@@ -274,7 +274,7 @@ class Dispatcher:
         session = self.session
         session.database.instance.refresh(session.route != "auto")
         session.find_transaction()
-        return sql if session.transaction else with_pivot_values(sql, session.link.rows)
+        return sql if session.transaction else with_pivot_values(sql, session.link)
 
     def _raise_for_strict(self, attempt: Attempt, effect: Effect, decision: Decision, plain: Plain) -> None:
         """Lets DuckDB run the query first: if it raises, that is the error that the user should see."""

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from massively_duck.client import native
 from massively_duck.plan.names import quote_text
+from massively_duck.store.freshness.link import Link
 
 _QUERY_STARTS = ("select", "from", "with")
+# After one of these the statement's query has begun, so a later SELECT is only a part of it.
+_IN_A_QUERY = {"values", "table", "pivot", "pivot_wider", "unpivot", "pivot_longer", "union", "except", "intersect"}
 
 
 class Word(NamedTuple):
@@ -32,7 +35,12 @@ def _words(sql: str) -> Iterator[Word]:
 
 def split_write(sql: str) -> tuple[str, str, str] | None:
     """What comes before the statement's query, the query, and what comes after it."""
-    sql = native.strip_semicolons(sql)
+    parts = _split(native.strip_semicolons(sql))
+    # The statement around the query is run without parameters.
+    return None if parts is None or native.has_parameters(parts[0] + parts[2]) else parts
+
+
+def _split(sql: str) -> tuple[str, str, str] | None:
     words = list(_words(sql))
     outer = [word for word in words if not word.depth]
     texts = [word.text for word in outer]
@@ -44,12 +52,14 @@ def split_write(sql: str) -> tuple[str, str, str] | None:
         return sql[:start], sql[start:], ""
     if texts[0] == "insert" and not {"returning", "conflict"} & set(texts):
         for word, following in pairwise(words):
+            if word.text in _IN_A_QUERY:
+                return None
             if not word.depth and (following.text if word.text == "(" else word.text) in _QUERY_STARTS:
                 return sql[: word.offset], sql[word.offset :], ""
     return None
 
 
-def with_pivot_values(sql: str, rows: Callable[[str], list[Any]]) -> str:
+def with_pivot_values(sql: str, link: Link) -> str:
     """DuckDB runs a PIVOT without IN as several statements, which have no plan. This runs the first ones itself."""
     outer = [word for word in _words(sql) if not word.depth]
     texts = [word.text for word in outer]
@@ -58,13 +68,14 @@ def with_pivot_values(sql: str, rows: Callable[[str], list[Any]]) -> str:
     on = texts.index("on")
     source = sql[outer[1].offset : outer[on].offset]
     end = next((index for index in range(on, len(texts)) if texts[index] in ("using", "group", "order", "limit")), None)
-    if end is None:
+    if end is None or native.has_parameters(sql):
         return sql
     commas = [index for index in range(on, end) if texts[index] == ","]
     columns = []
     for before, after in zip([on, *commas], [*commas, end], strict=True):
         column = sql[outer[before + 1].offset : outer[after].offset]
-        values = rows(f"SELECT DISTINCT ({column})::VARCHAR FROM {source} WHERE ({column}) IS NOT NULL ORDER BY 1")
+        listing = f"SELECT DISTINCT ({column})::VARCHAR FROM {source} WHERE ({column}) IS NOT NULL ORDER BY 1 ASC"
+        values = None if link.would_write(listing) else link.rows(listing)
         if not values:
             return sql
         columns.append(f"{column} IN ({', '.join(quote_text(value) for (value,) in values)})")

@@ -76,7 +76,7 @@ def explain(caller: Session, statement: str, parameters: object = None) -> Decis
     with _undisturbing(caller) as session:
         try:
             if sql.lstrip()[:5].lower() == "pivot" and session.is_in_autocommit:
-                sql = with_pivot_values(sql, session.link.rows)
+                sql = with_pivot_values(sql, session.link)
             binding = Attempt(session, sql, parameters, statement_key(sql, parameters), EXECUTE).current_binding()
         except NotAccelerated as refusal:
             if refusal.reason in ("no_plan", "no_aggregate") and session is caller and "pivot" not in sql.lower():

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import duckdb
 from duckdb import _relation, _seam
 
+from massively_duck.plan.names import with_plain_spaces
 from massively_duck.store.sources.frame import is_frame
 
 if TYPE_CHECKING:
@@ -87,8 +88,13 @@ def with_literals(sql: str, parameters: Any) -> str:
     return "".join([*pieces, sql[end:]])
 
 
+def has_parameters(sql: str) -> bool:
+    return bool(_relation._markers(sql))
+
+
 def tokens(sql: str) -> list[tuple[int, str]]:
     """Each token's offset and text, without comments."""
+    sql = with_plain_spaces(sql)
     found = _relation.text_tokens(sql)  # type: ignore[attr-defined]
     ends = [offset for offset, _ in found[1:]] + [len(sql)]
     return [

@@ -8,41 +8,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
-from massively_duck.client import native, origins
+from massively_duck.client import native, origins, readers
 from massively_duck.client.catalog import Entry, Names
 from massively_duck.client.session import Session
-from massively_duck.client.syntax import Json, objects, references
+from massively_duck.client.syntax import Json, mentions, references
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.names import TableName, quote_name, quote_text
+from massively_duck.plan.names import TableName, quote_name
 from massively_duck.store.freshness.watch import TEMPORARY
 from massively_duck.store.source import Version
 from massively_duck.store.sources.frame import is_frame
 from massively_duck.store.sources.origin import Origin
 
-Format = Literal["parquet", "csv"]
-
 # A stand-in selects from range(MARK + its position): more rows than any real query could ask for.
 MARK = 0x6D64 << 48
 MOST_VIEW_DEPTH = 32
 
-_READERS: dict[str, Format] = {
-    "read_parquet": "parquet",
-    "parquet_scan": "parquet",
-    "read_csv": "csv",
-    "read_csv_auto": "csv",
-}
-# The readers that DuckDB calls for a bare file name.
-_DEFAULT_READERS = {"parquet": "parquet_scan", "csv": "read_csv_auto"}
-_VIRTUAL_COLUMNS = {
-    "parquet": {"filename", "file_index", "file_row_number", "file_row_group_number"},
-    "csv": {"filename", "file_index"},
-}
-_FILE_NAME = re.compile(r"\.(?:(parquet)|[ct]sv(?:\.gz|\.zst)?)$", re.IGNORECASE)
-# With these, which rows a reader yields depends on the columns asked for, or reading has side effects.
-_UNSTABLE_OPTIONS = re.compile(r"\b(?:ignore_errors|store_rejects|rejects_\w+)\b", re.IGNORECASE)
-_CONSTANT_FUNCTIONS = {"list_value", "struct_pack", "row", "map", "-"}
 _FRAME_VIEW = re.compile(r"SELECT \* FROM (?:pandas_scan|python_arrow_scan)\(\) AS \w+")
 
 
@@ -58,6 +40,7 @@ class StandIns:
         self.origins: list[Origin] = []
         self.file_versions: dict[Origin, Version] = {}
         self.held: list[object] = []
+        self.inlined: list[str] = []  # The queries of views and relations, as they were written.
         self.reads_variables = False
         self._session = session
         self._names = names
@@ -74,7 +57,8 @@ class StandIns:
             if node["sample"] or node.get("at_clause") or not length:
                 continue
             if node["type"] == "TABLE_FUNCTION":
-                alias, item = node["function"]["function_name"], self._reader(node, data)
+                call = readers.of_table_function(node, data)
+                alias, item = node["function"]["function_name"], call and self._files(call)
             elif len(path := node["qualified_name"]["path"]) > 1 or path[0].lower() not in ctes:
                 alias, item = self._named(path, ctes | outer_ctes, depth, view)
             else:
@@ -90,10 +74,10 @@ class StandIns:
     def reject_virtual_columns(self, plan_json: str) -> None:
         """A stand-in has none, so such a name would bind to an alias or an outer query's column instead."""
         for name in sorted(self._virtual_columns):
-            texts = self._texts
+            texts, words = self._texts, [name]
             if f'"{name}"' in plan_json.lower():
-                texts = texts + [definition for _, definition in self._names.macros]
-            if any(name in text and re.search(rf"\b{name}\b", text) for text in map(str.lower, texts)):
+                texts, words = texts + [definition for _, definition in self._names.macros], [name, "natural"]
+            if any(mentions(text, word) for text in map(str.lower, texts) for word in words):
                 raise NotAccelerated("source", f"The query may read {name}, a virtual column of a file's reader.")
 
     def restore(self, plan: Json) -> None:
@@ -135,10 +119,8 @@ class StandIns:
             item = self._view(entry, ctes, depth) if entry.sql else None
             return name, item or (".".join(map(quote_name, entry[:3])) if depth else None)
 
-        if file_name := _FILE_NAME.search(".".join(path)):
-            whole = ".".join(path)
-            stem = whole if re.search(r"[*?\[]", whole) else whole.rpartition("/")[2].lstrip(".").partition(".")[0]
-            return stem, self._files(_DEFAULT_READERS["parquet" if file_name[1] else "csv"], quote_text(whole), [whole])
+        if call := readers.of_file_name(".".join(path)):
+            return readers.alias_of(call.patterns[0]), self._files(call)
         if len(path) > 1:
             return name, None
         if name in session.frames and name.startswith("__duckdb_source"):
@@ -149,7 +131,9 @@ class StandIns:
             return name, self._frame(value, name, quote_name(handle.name))
         if (query := native.relation_sql(value, session.link.raw)) is not None:
             self.reads_variables = True
-            return name, f"(\n{self.replace(query, ctes, depth + 1)}\n)"
+            replaced = self.replace(query, ctes, depth + 1)
+            self._inline(name, query, is_displaced=bool(ctes))
+            return name, f"(\n{replaced}\n)"
         return name, None if value is None else self._frame(None, name, "")
 
     def _view(self, view: Entry, ctes: frozenset[str], depth: int) -> str | None:
@@ -160,35 +144,35 @@ class StandIns:
             return self._frame(frame, view.name, ".".join(map(quote_name, view[:3])))
         before = len(self.origins)
         try:
-            query = self.replace(query, ctes, depth + 1, view=True)
+            replaced = self.replace(query, ctes, depth + 1, view=True)
         except NotAccelerated:
             del self.origins[before:]
             if any(node["type"] == "TABLE_FUNCTION" for node in references(self._session, query)[0]):
                 raise
+            return None
         if len(self.origins) == before:
             return None
-        return f"(SELECT * FROM (\n{query}\n) AS v{columns})" if columns else f"(\n{query}\n)"
+        self._inline(view.name, query, is_displaced=bool(ctes) or not self._names.is_at_home(view))
+        return f"(SELECT * FROM (\n{replaced}\n) AS v{columns})" if columns else f"(\n{replaced}\n)"
 
-    def _reader(self, node: Json, data: bytes) -> str | None:
-        function = node["function"]
-        reader = function["function_name"].lower()
-        if reader not in _READERS or node["with_ordinality"] != "WITHOUT_ORDINALITY" or not function["arguments"]:
-            return None
-        call = _call_text(data[node["query_location"] :][: node["query_location_length"]].decode())
-        parts = list(objects(function["arguments"]))
-        patterns = [part["text"] for part in objects(function["arguments"][0]) if part.get("kind") == "STRING"]
-        if not patterns or not all(map(_is_constant, parts)) or _names_a_column(function["arguments"]):
-            raise NotAccelerated("source", f"The arguments of {function['function_name']} are not plain constants.")
-        if option := _UNSTABLE_OPTIONS.search(call):
-            raise NotAccelerated("source", f"With {option[0]}, the rows of a file depend on the query that reads it.")
-        return self._files(reader, call, patterns)
+    def _inline(self, name: str, query: str, is_displaced: bool) -> None:
+        """Follows `replace`, which qualifies tables. Other names may be captured by outer CTEs or another schema."""
+        self.inlined.append(query)
+        if not is_displaced:
+            return
+        rest, names = self._texts[-1].lower(), self._names
+        hidden = [cte for cte in references(self._session, query)[1] if names.candidates([cte])]
+        if "(" in rest:
+            hidden += [word for word in ("query", "query_table", *names.user_defined) if mentions(rest, word)]
+        if hidden:
+            raise NotAccelerated("source", f"{name} uses {hidden[0]}, which may mean something else where it is read.")
 
-    def _files(self, reader: str, call: str, patterns: Sequence[str]) -> str:
-        if not self._names.is_built_in(reader):
-            raise NotAccelerated("source", f"A macro has taken the name of the reader {reader}.")
-        files = origins.files(self._session, _READERS[reader], call, patterns)
+    def _files(self, call: readers.ReaderCall) -> str:
+        if not self._names.is_built_in(call.reader):
+            raise NotAccelerated("source", f"A macro has taken the name of the reader {call.reader}.")
+        files = origins.files(self._session, call.format, call.text, call.patterns)
         self.file_versions.setdefault(files, files.look())
-        self._virtual_columns |= _VIRTUAL_COLUMNS[files.kind].difference(map(str.lower, files.columns))
+        self._virtual_columns |= readers.VIRTUAL_COLUMNS[call.format].difference(map(str.lower, files.columns))
         return self._stand_in(files, files.duckdb_types)
 
     def _frame(self, frame: Any, label: str, from_item: str) -> str:
@@ -216,30 +200,3 @@ def rename_scan(scan: Json, name: TableName) -> None:
     path = [name.catalog, name.schema, name.table]
     named = {"catalog": name.catalog, "schema": name.schema, "table": name.table, "qualified_name": {"path": path}}
     scan["function_data"] = {"is_index_scan": False, "is_create_index": False, **scan.get("function_data", {}), **named}
-
-
-def _is_constant(part: Json) -> bool:
-    kind = part.get("class")
-    if kind == "FUNCTION":
-        return part["function_name"].lower() in _CONSTANT_FUNCTIONS
-    return kind in (None, "CONSTANT", "CAST", "COMPARISON", "COLUMN_REF", "TYPE") or part["type"] == "ARRAY_CONSTRUCTOR"
-
-
-def _names_a_column(arguments: list[Json]) -> bool:
-    """A bare word is allowed only as an option's name: elsewhere it may be a macro's parameter or the clock."""
-    values = [argument["expression"].get("right", argument["expression"]) for argument in arguments]
-    return any(part.get("class") == "COLUMN_REF" for part in objects(values))
-
-
-def _call_text(reference: str) -> str:
-    """A table function's call, without the alias before or after it."""
-    depth, start = 0, 0
-    found = native.tokens(reference)
-    for index, (offset, token) in enumerate(found):
-        if token == ":" and not depth:
-            start = found[index + 1][0]
-        elif token[0] in "()":
-            depth += token.count("(") - token.count(")")
-            if not depth:
-                return reference[start : offset + len(token)]
-    return reference

@@ -27,6 +27,10 @@ def load_json(text: str) -> Any:
     return json.loads(_NOT_JSON.sub(lambda match: match[1] or "NaN", text) if "NAN" in text else text)
 
 
+def mentions(text: str, word: str) -> bool:
+    return word in text and re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text) is not None
+
+
 def objects(tree: Any) -> Iterator[Json]:
     stack = [tree]
     for value in stack:
@@ -52,11 +56,17 @@ def references(session: Session, sql: str) -> tuple[list[Json], frozenset[str]]:
     return moved, known.ctes
 
 
-def _parse(session: Session, sql: str, literals: list[tuple[int, bytes]]) -> Syntax:
+def statements(session: Session, sql: str) -> list[Json]:
+    """None at all if the text does not parse as queries."""
     ((text,),) = session.link.rows("SELECT system.main.json_serialize_sql($1::VARCHAR)", [sql])
+    parsed: list[Json] = load_json(text).get("statements", [])
+    return parsed
+
+
+def _parse(session: Session, sql: str, literals: list[tuple[int, bytes]]) -> Syntax:
     found: dict[int, Json] = {}
     ctes: set[str] = set()
-    for node in objects(load_json(text).get("statements")):
+    for node in objects(statements(session, sql)):
         if node.get("type") in ("BASE_TABLE", "TABLE_FUNCTION") and "class" not in node:
             found[node["query_location"]] = node
         elif "cte_map" in node:

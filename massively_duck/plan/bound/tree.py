@@ -66,7 +66,7 @@ def output_collations(entry: Json) -> list[str]:
     while entry["type"] != "LOGICAL_PROJECTION" and entry["children"]:
         entry = entry["children"][entry["type"] == "LOGICAL_MATERIALIZED_CTE"]
     results = entry["expressions"] if entry["type"] == "LOGICAL_PROJECTION" else []
-    return [collation(each["return_type"]) if "return_type" in each else "" for each in results]
+    return [collation(each.get("return_type") or each["value"]["type"]) for each in results]
 
 
 class TreeImport:

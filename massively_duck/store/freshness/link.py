@@ -160,6 +160,10 @@ class Link:
         names, types, *_ = self.raw._bind(sql, with_writes=True, values=values)
         return names, types
 
+    def would_write(self, sql: str) -> bool:
+        """Whether a query changes a database, as `nextval` does."""
+        return self.raw._bind(sql, with_writes=True)[-1]  # type: ignore[no-any-return]
+
     def kind_of(self, name: Sequence[str]) -> str:
         """ "table", "view" or "none". Like any catalog lookup, it fixes an open transaction's snapshot."""
         return self.raw._table_kind(tuple(name))  # type: ignore[no-any-return]
