@@ -59,3 +59,11 @@ def test_kernels_agree_with_duckdb(device, family):
 def test_zone_maps_agree_with_duckdb():
     endings = explore("none", "zonemap", (queries.zone_friendly,), 40)
     assert endings["zonemap"] >= 0.6 * endings.total(), endings
+
+
+def test_a_sum_that_duckdbs_optimiser_wraps_is_exact():
+    sql = "select f.k, sum(x) from u left join f on u.k = f.k and f.k > 5 group by 1"
+    with Pair() as pair:
+        pair.run(f"create table u as select {2**63 - 1} x, range k from range(6); create table f as select 1 k")
+        assert pair.ours.sql(sql).fetchall() == [(None, 6 * (2**63 - 1))]
+        assert judge(pair, sql) == (None, "kernel")

@@ -26,9 +26,16 @@ def mismatch(expected, actual, sql):
     return f"expected {wanted}, got {found}"
 
 
-def uncompressed_outcome(connection, sql):
-    """DuckDB 2.0.1 may narrow a sum over an outer join with an empty table too far, and then fails to cast it."""
-    connection.execute("set disabled_optimizers = 'compressed_materialization'")
+def may_narrow_a_sum_too_far(connection, sql, expected):
+    """DuckDB 2.0.1 bounds the rows of an outer join with an empty side too low. A sum then wraps, or fails a cast."""
+    if not isinstance(expected, Answer):
+        return isinstance(expected, duckdb.ConversionException)
+    [(_, plan)] = connection.sql(f"explain {sql}").fetchall()
+    return "sum_no_overflow" in plan and "Empty Result" in plan
+
+
+def outcome_without_statistics(connection, sql):
+    connection.execute("set disabled_optimizers = 'statistics_propagation'")
     try:
         return outcome(connection, sql)
     finally:
@@ -38,9 +45,10 @@ def uncompressed_outcome(connection, sql):
 def judge(pair, sql):
     """What is wrong with our answer or None, and the route that gave it, the reason for a decline, or "raised"."""
     expected, actual = outcome(pair.plain, sql), outcome(pair.ours, sql)
-    if isinstance(expected, duckdb.ConversionException) and isinstance(actual, Answer):
-        expected = uncompressed_outcome(pair.plain, sql)
     problem = mismatch(expected, actual, sql)
+    if problem and isinstance(actual, Answer) and may_narrow_a_sum_too_far(pair.plain, sql, expected):
+        expected = outcome_without_statistics(pair.plain, sql)
+        problem = mismatch(expected, actual, sql)
     if isinstance(expected, duckdb.BinderException | duckdb.ParserException):
         return f"the generator wrote bad SQL: {expected}", "raised"
     if isinstance(expected, duckdb.Error):
