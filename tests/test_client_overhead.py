@@ -5,6 +5,7 @@ from test_client import SET_UP, TOTAL
 
 import massively_duck
 from massively_duck.client import binding
+from massively_duck.store.freshness.link import Link
 
 
 def test_small_work_under_auto_costs_no_statement_of_ours():
@@ -69,3 +70,19 @@ def test_an_aggregate_hidden_in_a_view_is_found_under_auto():
         for _ in range(3):
             con.execute("FROM totals").fetchall()
         assert con.last_decision.route == "zonemap"
+
+
+def test_macros_are_listed_once_for_all_uses_until_one_changes(tmp_path, monkeypatch):
+    listings, rows = [], Link.rows
+    monkeypatch.setattr(Link, "rows", lambda link, sql, *rest: listings.append(sql) or rows(link, sql, *rest))
+    # A column with a virtual one's name has the macros searched for that name; a repeat has them searched for a clock.
+    query = f"SELECT sum(v) FROM '{tmp_path}/v.csv' UNION ALL SELECT count(*) FROM log"
+    with massively_duck.connect(device="none", route="zonemap", strict=True) as con:
+        con.execute(f"COPY (SELECT 1 AS v) TO '{tmp_path}/v.csv'; CREATE TABLE log (filename VARCHAR)")
+        counts = []
+        for change in ("CREATE MACRO one() AS 1", "CREATE TABLE other (v INT)", "CREATE MACRO two() AS 2"):
+            con.execute(change)
+            for _ in range(3):
+                assert sorted(con.execute(query).fetchall()) == [(0,), (1,)]
+            counts.append(sum("macro_definition" in sql for sql in listings))
+    assert counts == [1, 1, 2]

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from massively_duck.client import native, origins
-from massively_duck.client.catalog import Names, may_read_clock, read_macros
+from massively_duck.client.catalog import Macros, Names, may_read_clock
 from massively_duck.client.naming import reject_leaked_names
 from massively_duck.client.screen import effect_of, shape_of
 from massively_duck.client.session import Session
@@ -120,10 +120,21 @@ def sees_committed_catalog(session: Session) -> bool:
 
 def names_of(session: Session, stamp: Stamp) -> Names:
     if not sees_committed_catalog(session):
-        return Names(session.link, stamp)
+        return Names(session.link, stamp, Macros())
     if session.names is None or session.names.stamp != stamp:
-        session.names = Names(session.link, stamp)
+        session.names = Names(session.link, stamp, _committed_macros(session))
     return session.names
+
+
+def _committed_macros(session: Session) -> Macros:
+    """These outlive a stamp, since most changes to the catalog leave them alone."""
+    database, watch = session.database, session.database.watch
+    owner = database if session.is_plain_cursor else session
+    known, state = owner.macros, (database.macros_changed, None if watch.private else watch.epoch)
+    if known is None or known.state != state:
+        follows_change = known is not None and (known.follows_change or known.listed is not None)
+        known = owner.macros = Macros(state, may_exist=state != (0, None), follows_change=follows_change)
+    return known
 
 
 def serialise(session: Session, text: str, stamp: Stamp, expect_stand_ins: bool = False) -> Bound:
@@ -248,13 +259,11 @@ def _check_scans(plan: QueryPlan, by_name: Mapping[TableName, Origin]) -> None:
 def is_timeless(session: Session, binding: Binding) -> bool:
     """Whether the binder cannot have folded a clock into the plan. False also while finding out would not pay."""
     if binding.is_timeless is None:
-        database, names = session.database, names_of(session, binding.stamp)
-        owner = database if session.is_plain_cursor else session
-        state = database.macros_changed, 0 if database.watch.private else database.watch.epoch
-        if owner.macros is None or owner.macros[0] != state:
+        names = names_of(session, binding.stamp)
+        if names.macros.follows_change and names.macros.listed is None:
             names.repeats += 1
-            if owner.macros is not None and names.repeats < BINDS_PER_LISTING:
+            if names.repeats < BINDS_PER_LISTING:
                 return False
-            owner.macros = state, read_macros(session.link) if any(state) else []
-        binding.is_timeless = not may_read_clock(binding.text, [*names.definitions, *owner.macros[1]])
+        definitions = [*names.definitions, *names.macros.definitions(session.link)]
+        binding.is_timeless = not may_read_clock(binding.text, definitions)
     return binding.is_timeless

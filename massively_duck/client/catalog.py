@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -64,11 +64,26 @@ class Entry(NamedTuple):
         raise ValueError(f"not a view: {sql}")
 
 
+class Macros:
+    """The user's macros while `state` holds. They are read lazily, since DuckDB lists every function that it has."""
+
+    def __init__(self, state: Hashable = None, *, may_exist: bool = True, follows_change: bool = False) -> None:
+        self.state = state
+        self.follows_change = follows_change
+        self.listed: list[tuple[str, str]] | None = None if may_exist else []
+
+    def definitions(self, link: Link) -> list[tuple[str, str]]:
+        if self.listed is None:
+            self.listed = link.rows(_MACROS)
+        return self.listed
+
+
 class Names:
     """Read lazily, and good for as long as `stamp` is the catalog's."""
 
-    def __init__(self, link: Link, stamp: object) -> None:
+    def __init__(self, link: Link, stamp: object, macros: Macros) -> None:
         self.stamp = stamp
+        self.macros = macros
         self.repeats = 0
         self._link = link
         self._built_in: set[str] = set()
@@ -100,13 +115,9 @@ class Names:
         return self._link.rows(_DEFINITIONS)
 
     @cached_property
-    def macros(self) -> list[tuple[str, str]]:
-        return read_macros(self._link)
-
-    @cached_property
     def user_defined(self) -> list[str]:
         """The names of macros and types, in lower case."""
-        return [name.lower() for name, *_ in (*self.macros, *self._link.rows(_TYPES))]
+        return [name.lower() for name, *_ in (*self.macros.definitions(self._link), *self._link.rows(_TYPES))]
 
     def is_at_home(self, entry: Entry) -> bool:
         return entry.catalog == TEMPORARY or entry[:2] == self._home
@@ -120,11 +131,6 @@ class Names:
                 if f"No function matches the given name and argument types '{reader}()'" in str(error):
                     self._built_in.add(reader)
         return reader in self._built_in
-
-
-def read_macros(link: Link) -> list[tuple[str, str]]:
-    """Slow: DuckDB lists every function that it has."""
-    return link.rows(_MACROS)
 
 
 def may_read_clock(sql: str, definitions: Sequence[tuple[str, str]]) -> bool:

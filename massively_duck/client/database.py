@@ -28,6 +28,7 @@ from massively_duck.store.sources.table import Table
 
 if TYPE_CHECKING:
     from massively_duck.client.binding import Binding, Declined, Heading
+    from massively_duck.client.catalog import Macros
     from massively_duck.client.native import Template
     from massively_duck.client.session import Session
     from massively_duck.routing.router import Prepared, Router
@@ -112,7 +113,7 @@ class Database:
         self.duckdb_runs: Recent[Hashable, Runs] = Recent(MOST_TIMINGS)
         self.slow_shapes: Recent[str, bool] = Recent(MOST_TIMINGS)  # False once found to have no aggregate.
         self.macros_changed = 0
-        self.macros: tuple[Hashable, list[tuple[str, str]]] | None = None
+        self.macros: Macros | None = None
         self.function_host: Link | None = None
         self.functions: str | None = None  # The prefix of the SQL functions' UDFs, once they exist.
 

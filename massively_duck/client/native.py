@@ -28,6 +28,8 @@ _PlainRelation: Any = duckdb.DuckDBPyRelation
 _FIELDS = tuple(name for name in _PlainRelation.__slots__ if name not in ("__weakref__", "_con"))
 
 _IN = re.compile(r"in\b", re.IGNORECASE)
+# A marker or a comment comes next. Tokenising is slow, so only such statements are.
+_MAY_FOLLOW_IN = re.compile(r"in[^\w(]*?(?:[?$]|--|/\*)", re.IGNORECASE)
 _RANDOM_ALIAS = re.compile(r'(?<=")(?:unnamed_relation|JOIN_RELATION|CROSS_PRODUCT_RELATION)_[0-9a-f]{16}(?=")')
 
 CONSTRUCTORS: Mapping[str, Callable[..., Any]] = {
@@ -79,7 +81,8 @@ def with_literals(sql: str, parameters: Any) -> str:
     _relation._refuse_one_name_twice(parameters)
     values = _relation._parameter_values(markers, parameters)
     # `x IN ?` searches a list or a string, and bare brackets would make that a list of one.
-    after_in = {offset for (_, before), (offset, _) in itertools.pairwise(tokens(sql)) if _IN.match(before)}
+    pairs = itertools.pairwise(tokens(sql) if _MAY_FOLLOW_IN.search(sql) else ())
+    after_in = {offset for (_, before), (offset, _) in pairs if _IN.match(before)}
     pieces, end = [], 0
     for marker in markers:
         literal = _relation._bound_literal(_relation._value_of(marker, values))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 from massively_duck.client.session import Session
 from massively_duck.client.settings import OF_READERS, set_statements
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName, quote_name
 from massively_duck.store.freshness.watch import TEMPORARY
+from massively_duck.store.source import FileFormat
 from massively_duck.store.sources.files import Files
 from massively_duck.store.sources.frame import Frame
 from massively_duck.store.sources.table import Table
@@ -45,7 +46,7 @@ def table(session: Session, path: tuple[str, ...], stamp: object) -> Table:
     return known
 
 
-def files(session: Session, kind: Literal["parquet", "csv"], call: str, patterns: Sequence[str]) -> Files:
+def files(session: Session, kind: FileFormat, call: str, patterns: Sequence[str]) -> Files:
     database, environment = session.database, session.evaluator().environment
     if environment.values["file_search_path"]:
         raise NotAccelerated("source", "With file_search_path set, a name may stand for several files; reset it.")

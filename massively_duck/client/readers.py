@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import re
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from massively_duck.client import native
 from massively_duck.client.syntax import Json, mentions, objects
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import quote_text
-
-Format = Literal["parquet", "csv"]
+from massively_duck.store.source import FileFormat
 
 VIRTUAL_COLUMNS = {
     "parquet": {"filename", "file_index", "file_row_number", "file_row_group_number"},
     "csv": {"filename", "file_index"},
 }
 
-_READERS: dict[str, Format] = {
+_READERS: dict[str, FileFormat] = {
     "read_parquet": "parquet",
     "parquet_scan": "parquet",
     "read_csv": "csv",
@@ -35,7 +34,7 @@ class ReaderCall(NamedTuple):
     patterns: list[str]
 
     @property
-    def format(self) -> Format:
+    def format(self) -> FileFormat:
         return _READERS[self.reader]
 
 

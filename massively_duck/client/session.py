@@ -22,7 +22,7 @@ from massively_duck.store.sources.snapshot import Transaction
 
 if TYPE_CHECKING:
     from massively_duck.client.binding import Binding, Declined
-    from massively_duck.client.catalog import Names
+    from massively_duck.client.catalog import Macros, Names
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class Session:
         self.origin_keys: set[Hashable] = set()
         self.has_functions = False
         self.is_anchored = False  # Kept alive by the plain connection.
-        self.macros: tuple[Hashable, list[tuple[str, str]]] | None = None
+        self.macros: Macros | None = None
         self.function_lock = threading.Lock()  # DuckDB may make the calls of one statement on several threads.
         self.last_sent = ""  # The text of the last statement sent through us.
         self._calls: list[bool] | None = None  # While a statement sent through us may call a SQL function.

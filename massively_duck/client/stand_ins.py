@@ -73,11 +73,16 @@ class StandIns:
 
     def reject_virtual_columns(self, plan_json: str) -> None:
         """A stand-in has none, so such a name would bind to an alias or an outer query's column instead."""
+        if not self._virtual_columns:
+            return
+        plan, written = plan_json.lower(), "\n".join(self._texts).lower()
         for name in sorted(self._virtual_columns):
-            texts, words = self._texts, [name]
-            if f'"{name}"' in plan_json.lower():
-                texts, words = texts + [definition for _, definition in self._names.macros], [name, "natural"]
-            if any(mentions(text, word) for text in map(str.lower, texts) for word in words):
+            text, words = written, [name]
+            if f'"{name}"' in plan:
+                macros = self._names.macros.definitions(self._session.link)
+                text += "".join(f"\n{definition.lower()}" for _, definition in macros)
+                words.append("natural")
+            if any(mentions(text, word) for word in words):
                 raise NotAccelerated("source", f"The query may read {name}, a virtual column of a file's reader.")
 
     def restore(self, plan: Json) -> None:

@@ -11,9 +11,10 @@ from typing import Any
 from massively_duck.devices import cxx
 from massively_duck.devices.cache import cached_binary
 from massively_duck.devices.device import Launch, Shape, Stream
-from massively_duck.devices.host import HostMemory, HostStream, core_count
+from massively_duck.devices.host import HostMemory, HostStream
 from massively_duck.devices.kernel import read_header
 from massively_duck.devices.memory import DeviceError, DeviceMissing
+from massively_duck.machine import core_count
 
 _FOLDER = Path(__file__).parent
 _FAILURES = {1: "ran out of host memory", 2: "left threads waiting at a barrier that others never reach"}

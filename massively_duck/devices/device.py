@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from massively_duck.devices.cache import cached_binary
 from massively_duck.devices.kernel import Argument, Kernel, pack_arguments
 from massively_duck.devices.memory import Budget, Buffer
+from massively_duck.machine import core_count
 
 Meanwhile = Callable[[], object] | None
 
@@ -118,13 +119,13 @@ class Stream(ABC):
 
 
 _compiled: dict[tuple[str, Kernel], Future[Compiled]] = {}
-_compiler_slots = threading.Semaphore(os.cpu_count() or 1)
+_compiler_slots = threading.Semaphore(core_count())
 
 
 def _forget_compiles() -> None:
     global _compiler_slots
     _compiled.clear()
-    _compiler_slots = threading.Semaphore(os.cpu_count() or 1)
+    _compiler_slots = threading.Semaphore(core_count())
 
 
 if hasattr(os, "register_at_fork"):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from typing import Any
 
 import numpy as np
@@ -11,21 +10,11 @@ from numpy.typing import NDArray
 
 from massively_duck.devices.device import Compiled, Device, Launch, Shape, Stream
 from massively_duck.devices.memory import Allocation, Budget, Buffer, DeviceMissing, OutOfDeviceMemory
+from massively_duck.machine import physical_memory
 
 # DuckDB itself may take 80% of the machine's memory.
 DEFAULT_MEMORY_SHARE = 0.2
 _ALIGNMENT = 256
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def physical_memory() -> int:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
-        return 8 * 2**30
 
 
 def host_view(buffer: Buffer) -> NDArray[np.uint8]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from massively_duck.machine import core_count
 from massively_duck.plan.names import TableName
 from massively_duck.routing.rates import PLANNING_MS, RETURN_MS, Rates
 
@@ -128,7 +128,7 @@ class PlanningAllowance:
     def __init__(self, generation: int) -> None:
         self._ms = OPENING_PLANS * PLANNING_MS
         self._generation = generation
-        self._cores = os.cpu_count() or 1
+        self._cores = core_count()
 
     def earn(self, ms: float) -> None:
         self._ms = min(self._ms + max(ms, 0.0), MOST_PLANS * PLANNING_MS)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 
+from massively_duck.machine import core_count
 from massively_duck.plan.names import quote_name
 from massively_duck.plan.types import SqlType
 
@@ -15,7 +15,7 @@ BATCH_ROWS = 131_072
 INTERVAL_HOURS_LIMIT = 2_562_047
 
 # DuckDB's threads leave an export for other queries whenever its buffer is full, so this sets a load's share of them.
-BUFFER_MIB = min(max(24 * (os.cpu_count() or 1), 128), 384)
+BUFFER_MIB = min(max(24 * core_count(), 128), 384)
 
 EXPORT_SETTINGS = (
     "SET SESSION preserve_insertion_order = true",

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from massively_duck.devices.host import core_count
+from massively_duck.machine import core_count
 from massively_duck.store.column import Column
 from massively_duck.store.encode import ColumnEncoder
 from massively_duck.store.flights import POLL_SECONDS, Flight

@@ -14,8 +14,8 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from massively_duck.devices.device import Device
-from massively_duck.devices.host import physical_memory
 from massively_duck.devices.memory import OutOfDeviceMemory
+from massively_duck.machine import physical_memory
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName
 from massively_duck.plan.physical import physical_dtype

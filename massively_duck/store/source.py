@@ -12,6 +12,9 @@ import pyarrow as pa
 from massively_duck.plan.names import TableName
 from massively_duck.plan.types import SqlType
 
+FileFormat = Literal["parquet", "csv"]
+Kind = Literal["table", "frame", FileFormat]
+
 
 @dataclass(frozen=True, slots=True)
 class Version:
@@ -44,7 +47,7 @@ class Source(Protocol):
         """What users call it."""
 
     @property
-    def kind(self) -> Literal["table", "parquet", "csv", "frame"]: ...
+    def kind(self) -> Kind: ...
 
     @property
     def columns(self) -> Mapping[str, SqlType]: ...

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 
@@ -18,7 +18,7 @@ from massively_duck.store.export import export_list
 from massively_duck.store.freshness.lineage import new_version
 from massively_duck.store.freshness.link import Link
 from massively_duck.store.freshness.watch import FileStamp, file_stamp
-from massively_duck.store.source import Reading, SourceChanged, Version
+from massively_duck.store.source import FileFormat, Reading, SourceChanged, Version
 from massively_duck.store.sources.export import Export, keeps_order
 from massively_duck.store.sources.origin import Caller, Instance, Origin
 from massively_duck.store.sources.types import sql_columns
@@ -49,7 +49,7 @@ class Files(Origin):
         self,
         instance: Instance,
         name: TableName,
-        kind: Literal["parquet", "csv"],
+        kind: FileFormat,
         call: str,
         patterns: Sequence[str],
     ) -> None:

@@ -7,17 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
-from typing import Literal
 
 from massively_duck.plan.names import TableName
 from massively_duck.plan.types import SqlType
 from massively_duck.store.freshness.ledger import Ledger
 from massively_duck.store.freshness.link import Link
 from massively_duck.store.freshness.watch import Watch
-from massively_duck.store.source import Reading, Version
+from massively_duck.store.source import Kind, Reading, Version
 from massively_duck.store.sources.export import set_up_for_export
-
-Kind = Literal["table", "parquet", "csv", "frame"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,8 +11,8 @@ from massively_duck.plan.names import TableName
 from massively_duck.plan.types import SqlType
 from massively_duck.store.freshness.ledger import Write
 from massively_duck.store.freshness.link import Link
-from massively_duck.store.source import Reading, Version
-from massively_duck.store.sources.origin import Caller, Kind, Origin
+from massively_duck.store.source import Kind, Reading, Version
+from massively_duck.store.sources.origin import Caller, Origin
 from massively_duck.store.sources.table import Needs, Table, checksums_of, establish
 
 

@@ -15,9 +15,9 @@ from massively_duck.store.freshness.checksum import ROWS, Checksums, checksum_qu
 from massively_duck.store.freshness.lineage import Lineage, Stamp
 from massively_duck.store.freshness.link import Link
 from massively_duck.store.freshness.watch import TEMPORARY, Catalog
-from massively_duck.store.source import Reading, SourceChanged, Version
+from massively_duck.store.source import Kind, Reading, SourceChanged, Version
 from massively_duck.store.sources.export import Export, keeps_order
-from massively_duck.store.sources.origin import Caller, Instance, Kind, Origin
+from massively_duck.store.sources.origin import Caller, Instance, Origin
 from massively_duck.store.sources.types import sql_columns
 
 # Rough costs of a checksum, to weigh it against running the query: a statement, and hashing one value on one core.
