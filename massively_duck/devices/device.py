@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from massively_duck.devices.cache import cached_binary
-from massively_duck.devices.kernel import Argument, Kernel, pack_arguments
+from massively_duck.devices.kernel import Argument, Kernel, pack_arguments, repack_scalars
 from massively_duck.devices.memory import Budget, Buffer
 from massively_duck.machine import core_count
 
@@ -42,16 +43,23 @@ class Compiled:
     built: bool  # False if it came from the disk cache.
 
 
-@dataclass(frozen=True, slots=True)
 class Launch:
     """A checked launch. It holds addresses and not buffers, so it keeps no memory alive."""
 
-    compiled: Compiled
-    blocks: int
-    threads: int
-    shared_bytes: int
-    arguments: int
-    storage: NDArray[np.uint8]
+    __slots__ = ("_packed", "_storage", "arguments", "blocks", "compiled", "shared_bytes", "threads")
+
+    def __init__(self, compiled: Compiled, blocks: int, threads: int, shared_bytes: int, packed: bytes) -> None:
+        self.compiled, self.blocks, self.threads, self.shared_bytes = compiled, blocks, threads, shared_bytes
+        self._packed = packed
+        # The driver takes a list of pointers to arguments: here one pointer, 16 bytes before what it points to.
+        self._storage = ctypes.create_string_buffer(len(packed) + 32)
+        self.arguments = -(-ctypes.addressof(self._storage) // 16) * 16
+        entry = (self.arguments + 16).to_bytes(16, "little") + packed
+        ctypes.memmove(self.arguments, entry, len(entry))
+
+    def with_scalars(self, scalars: Mapping[int, int | float]) -> Launch:
+        packed = repack_scalars(self.compiled.kernel, self._packed, scalars)
+        return Launch(self.compiled, self.blocks, self.threads, self.shared_bytes, packed)
 
 
 class Stream(ABC):
@@ -224,11 +232,4 @@ class Device(ABC):
     ) -> Launch:
         if blocks < 1 or threads < 1 or shared_bytes > self.shape.shared_bytes:
             raise ValueError(f"{compiled.kernel.name}: {blocks} blocks of {threads} with {shared_bytes} shared bytes")
-        packed = pack_arguments(compiled.kernel, arguments, self.name)
-        # The driver takes a list of pointers to arguments: here one pointer, 16 bytes before what it points to.
-        storage = np.empty(len(packed) + 32, np.uint8)
-        address = storage.ctypes.data
-        start = -address % 16
-        entry = (address + start + 16).to_bytes(16, "little") + packed
-        storage.data[start : start + len(entry)] = entry
-        return Launch(compiled, blocks, threads, shared_bytes, address + start, storage)
+        return Launch(compiled, blocks, threads, shared_bytes, pack_arguments(compiled.kernel, arguments, self.name))

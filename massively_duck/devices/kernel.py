@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -77,6 +77,18 @@ def pack_arguments(kernel: Kernel, arguments: Sequence[Argument], device: str) -
             raise TypeError(f"{kernel.name}, argument {parameter.name}: {error}") from error
         packed += bytes(-len(packed) % len(field)) + field
     return bytes(packed) + bytes(-len(packed) % 16)
+
+
+def repack_scalars(kernel: Kernel, packed: bytes, scalars: Mapping[int, int | float]) -> bytes:
+    """`packed` with other values for some scalars, which are given by position."""
+    repacked, start = bytearray(packed), 0
+    for position, parameter in enumerate(kernel.parameters):
+        size = 8 if parameter.pointer else SIZES[parameter.ctype]
+        start += -start % size
+        if position in scalars:
+            repacked[start : start + size] = _scalar(parameter, scalars[position])
+        start += size
+    return bytes(repacked)
 
 
 def _pointer(parameter: Parameter, argument: Argument, device: str) -> bytes:

@@ -16,7 +16,7 @@ from massively_duck.devices.kernel import Array
 from massively_duck.devices.memory import Buffer
 from massively_duck.execute.appending import Branch, Cursor, append
 from massively_duck.execute.run import Run
-from massively_duck.execute.tape import Step
+from massively_duck.execute.tape import Collect, Step
 from massively_duck.execute.workspace import COUNTER_BYTES, SMALL_RESULT_BYTES
 from massively_duck.kernels.arithmetic import within
 from massively_duck.kernels.code import choice
@@ -31,6 +31,9 @@ from massively_duck.plan.types import SqlType
 _FIRST_HEAP_BYTES, _MAX_HEAP_BYTES = 2**14, 2**31 - 1
 _DECIMAL_LIMITS = (1 - 10**38, 10**38 - 1)
 
+# Bytes of the region on the host, by their start and number.
+Fetch = Callable[[int, int], NDArray[np.uint8]]
+
 
 @dataclass(slots=True)
 class _Output:
@@ -42,7 +45,7 @@ class _Output:
     nulls_start: int | None
     dictionary: pa.Array | None
 
-    def to_arrow(self, fetch: Callable[[int, int], NDArray[np.uint8]], rows: int, heap: pa.Buffer) -> pa.Array:
+    def to_arrow(self, fetch: Fetch, rows: int, heap: pa.Buffer) -> pa.Array:
         values = fetch(self.start, rows * self.dtype.itemsize)
         nulls = None if self.nulls_start is None else fetch(self.nulls_start, rows)
         if self.type.name != "VARCHAR":
@@ -61,6 +64,7 @@ class _Layout:
 
     heap_bytes: int
     heap_counter: Buffer
+    room: int
     nbytes: int
     outputs: list[_Output] = field(default_factory=list)
     region: Buffer | None = None
@@ -70,18 +74,16 @@ class _Layout:
         return start
 
 
-def deliver(
-    run: Run, pipeline: Pipeline, columns: Sequence[Ref], expected: float
-) -> tuple[list[Step], Callable[[], pa.Table]]:
+def deliver(run: Run, pipeline: Pipeline, columns: Sequence[Ref], expected: float) -> tuple[list[Step], Collect]:
     """The steps that start the read-back, and the function that gives the table once they are done."""
-    heap_bytes, heap_used = _FIRST_HEAP_BYTES, 0
+    heap_bytes = _FIRST_HEAP_BYTES
 
     def write(cursors: list[Cursor], room: int) -> _Layout:
         has_text = any(isinstance(value, Text) for value in cursors[0].values)
         return _write(run, cursors[0], columns, room, heap_bytes if has_text else 0)
 
     def fits(layout: _Layout) -> bool:
-        nonlocal heap_bytes, heap_used
+        nonlocal heap_bytes
         heap_used, carry = run.read(layout.heap_counter)
         if carry or heap_used > _MAX_HEAP_BYTES - 16:
             raise NotAccelerated("too_large", "The result's strings take more than 2 GB.")
@@ -89,16 +91,18 @@ def deliver(
         return heap_used <= layout.heap_bytes
 
     layout, extent = append(run, [Branch(pipeline, columns)], expected, write, fits)
-    assert layout.region is not None
-    if layout.nbytes > SMALL_RESULT_BYTES:
-        return [], functools.partial(_collect_large, run.device, run.stream, layout, extent.rows, heap_used)
-    inbox = run.workspace.inbox[COUNTER_BYTES : COUNTER_BYTES + layout.nbytes]
-    step = Step("read", functools.partial(run.stream.read_into, inbox, layout.region))
-    return [step], functools.partial(_collect_small, inbox, layout, extent.rows, heap_used)
+    assert layout.region is not None and extent.counted is not None
+    reads, fetch = [], functools.partial(_fetch_large, run.device, run.stream, layout.region)
+    if layout.nbytes <= SMALL_RESULT_BYTES:
+        inbox = run.workspace.inbox[COUNTER_BYTES : COUNTER_BYTES + layout.nbytes]
+        reads.append(Step("read", functools.partial(run.stream.read_into, inbox, layout.region)))
+        fetch = functools.partial(_fetch_small, inbox)
+    counts = (run.on_host(counter).view(np.uint64) for counter in (extent.counted, layout.heap_counter))
+    return reads, functools.partial(_collect, layout, fetch, *counts)
 
 
 def _write(run: Run, cursor: Cursor, columns: Sequence[Ref], room: int, heap_bytes: int) -> _Layout:
-    code, layout = cursor.row.code, _Layout(heap_bytes, run.counters(2), heap_bytes)
+    code, layout = cursor.row.code, _Layout(heap_bytes, run.counters(2), room, heap_bytes)
     region = code.pointer("region", "u8", None)
 
     def element(ctype: str, start: int) -> str:
@@ -131,7 +135,12 @@ def _dtype(value: Value) -> np.dtype[Any]:
     return INT128 if isinstance(value, Text) else np.dtype("i4")
 
 
-def _table(layout: _Layout, fetch: Callable[[int, int], NDArray[np.uint8]], rows: int, heap_used: int) -> pa.Table:
+def _collect(
+    layout: _Layout, fetch: Fetch, row_count: NDArray[np.uint64], heap_count: NDArray[np.uint64]
+) -> pa.Table | None:
+    rows, heap_used = row_count.item(), heap_count.item()
+    if rows > layout.room or heap_used > layout.heap_bytes:
+        return None
     heap = pa.py_buffer(fetch(0, heap_used)) if layout.heap_bytes else None
     arrays = [output.to_arrow(fetch, rows, heap) for output in layout.outputs]
     return pa.Table.from_arrays(
@@ -139,17 +148,13 @@ def _table(layout: _Layout, fetch: Callable[[int, int], NDArray[np.uint8]], rows
     )
 
 
-def _collect_small(inbox: NDArray[np.uint8], layout: _Layout, rows: int, heap_used: int) -> pa.Table:
+def _fetch_small(inbox: NDArray[np.uint8], start: int, nbytes: int) -> NDArray[np.uint8]:
     # Copied, because the next query overwrites the inbox.
-    return _table(layout, lambda start, nbytes: inbox[start : start + nbytes].copy(), rows, heap_used)
+    return inbox[start : start + nbytes].copy()
 
 
-def _collect_large(device: Device, stream: Stream, layout: _Layout, rows: int, heap_used: int) -> pa.Table:
-    def fetch(start: int, nbytes: int) -> NDArray[np.uint8]:
-        assert layout.region is not None
-        array = device.staging(nbytes)
-        stream.read_into(array, layout.region.slice(start, nbytes))
-        stream.synchronize()
-        return array
-
-    return _table(layout, fetch, rows, heap_used)
+def _fetch_large(device: Device, stream: Stream, region: Buffer, start: int, nbytes: int) -> NDArray[np.uint8]:
+    array = device.staging(nbytes)
+    stream.read_into(array, region.slice(start, nbytes))
+    stream.synchronize()
+    return array

@@ -1,18 +1,21 @@
-"""Runs fragments as kernels: in full the first time, and from a tape after that."""
+"""Runs fragments as kernels: in full the first time, and from a tape after that or for other constants."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 from collections.abc import Hashable, Mapping
-from functools import partial
+from functools import cached_property, partial
+from weakref import WeakValueDictionary
 
 from massively_duck.devices.device import Device, Meanwhile
 from massively_duck.devices.memory import DeviceError
 from massively_duck.execute.first_run import first_run
 from massively_duck.execute.outcome import Outcome
+from massively_duck.execute.patterns import Pattern, pattern_of
 from massively_duck.execute.reuse import Reusables
 from massively_duck.execute.run import Run
+from massively_duck.execute.tape import Tape
 from massively_duck.execute.workspace import Workspace
 from massively_duck.plan.names import TableName
 from massively_duck.plan.operators import Node
@@ -25,6 +28,11 @@ class Program:
 
     def __init__(self, root: Node) -> None:
         self.root = root
+        self.has_run = False
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        return pattern_of(self.root)
 
 
 class Executor:
@@ -33,6 +41,7 @@ class Executor:
         self.trace = os.environ.get("MASSIVELY_DUCK_TRACE", "0") not in ("", "0")
         self._idle: list[Workspace] = []
         self._reusables = Reusables()
+        self._lenders: WeakValueDictionary[Node, Program] = WeakValueDictionary()  # By their patterns' blanks.
         device.budget.reclaimers.insert(0, self._reclaim)
 
     def run(
@@ -53,7 +62,9 @@ class Executor:
                 session.settings,
                 *((table.rows, *(column.serial for column in table.columns.values())) for table in tables.values()),
             )
-            outcome = self._replay(workspace, program, key, meanwhile)
+            play = self._replay if program.has_run else self._borrow
+            program.has_run = True
+            outcome = play(workspace, program, key, meanwhile)
             if outcome is None:
                 workspace.tapes.pop(program, None)
                 new_run = partial(
@@ -61,7 +72,9 @@ class Executor:
                 )
                 outcome, tape = first_run(new_run, program.root, tables, key)
                 if tape is not None:
-                    workspace.tapes[program] = tape
+                    workspace.file(program, tape, tables.values())
+                    if tape.late_places:
+                        self._lenders[program.pattern.blank] = program
         except BaseException as error:
             # Kernels may still be reading columns that the caller is about to drop.
             with contextlib.suppress(DeviceError):
@@ -72,14 +85,25 @@ class Executor:
         self._idle.append(workspace)
         return outcome
 
-    def _replay(self, workspace: Workspace, program: Program, key: Hashable, meanwhile: Meanwhile) -> Outcome | None:
+    def _tape(self, workspace: Workspace, program: Program, key: Hashable) -> Tape | None:
         tape = workspace.tapes.get(program)
-        if tape is None or tape.key != key or self.trace:
+        return None if tape is None or tape.key != key or self.trace else tape
+
+    def _replay(self, workspace: Workspace, program: Program, key: Hashable, meanwhile: Meanwhile) -> Outcome | None:
+        tape = self._tape(workspace, program, key)
+        return None if tape is None else tape.replay(workspace.stream, meanwhile)
+
+    def _borrow(self, workspace: Workspace, program: Program, key: Hashable, meanwhile: Meanwhile) -> Outcome | None:
+        """Only for a program's first run: one that comes again is planned for its own constants."""
+        blank, constants = program.pattern
+        lender = self._lenders.get(blank) if constants else None
+        tape = None if lender is None else self._tape(workspace, lender, key)
+        if lender is None or tape is None or not tape.late_places:
             return None
-        kernel_ms = tape.replay(workspace.stream, meanwhile)
-        if kernel_ms is None:
+        pairs = enumerate(zip(lender.pattern.constants, constants, strict=True))
+        if any(place not in tape.late_places and old != new for place, (old, new) in pairs):
             return None
-        return Outcome(tape.collect(), tape.rows_scanned, tape.bytes_scanned, kernel_ms, 0.0, tape.kernels)
+        return tape.play_with(constants, workspace.stream, meanwhile)
 
     def _reclaim(self, nbytes: int) -> None:
         """Working memory that no query is using goes before any column does."""

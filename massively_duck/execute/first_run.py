@@ -11,6 +11,7 @@ from massively_duck.devices.memory import OutOfDeviceMemory
 from massively_duck.execute.delivery import deliver
 from massively_duck.execute.lowering import Lowering, Partition
 from massively_duck.execute.outcome import Outcome
+from massively_duck.execute.patterns import with_late_constants
 from massively_duck.execute.run import Run
 from massively_duck.execute.tape import Tape
 from massively_duck.plan.cardinality import Estimator
@@ -24,6 +25,9 @@ from massively_duck.store.statistics import TableStatistics
 # Tried in turn when the groups do not fit. Each partition scans the input again.
 _PARTITION_COUNTS = (4, 16, 64, 256)
 
+# With more working memory than this, other constants may call for another strategy, which is worth a run's planning.
+_MOST_LENT_BYTES = 8 * 2**20
+
 Tables = Mapping[TableName, ResidentTable]
 
 
@@ -31,7 +35,7 @@ def first_run(new_run: Callable[[], Run], plan: Node, tables: Tables, key: Hasha
     """There is no tape for a result that had to be computed in partitions."""
     try:
         statistics = TableStatistics(tables)
-        root, estimator = specialise(plan, statistics), Estimator(statistics)
+        root, estimator = specialise(with_late_constants(plan), statistics), Estimator(statistics)
         aggregate = _top_aggregate(root)
         if aggregate is None:
             return _record(new_run(), root, tables, estimator, key)
@@ -59,11 +63,21 @@ def _record(
         for step in reads:
             step.work()
         run.stream.synchronize()
+        table = collect()
+        assert table is not None
         scanned = (lowering.rows_scanned, lowering.bytes_scanned)
         kernels = sum(step.name not in ("clear", "fill") for step in run.steps)
         steps, counters = [*run.steps, *reads, run.counters_step()], run.host_counters
-        tape = Tape(key, steps, counters, counters.tobytes(), collect, run.kept, *scanned, kernels)
-        return Outcome(collect(), *scanned, run.kernel_ms, run.compile_ms, kernels, run.kernels_compiled), tape
+        checks = (counters, counters.tobytes(), run.on_host(run.failure_flag))
+        tape = Tape(key, steps, *checks, collect, run.kept, *scanned, kernels, _late_places(run, lowering))
+        return Outcome(table, *scanned, run.kernel_ms, run.compile_ms, kernels, run.kernels_compiled), tape
+
+
+def _late_places(run: Run, lowering: Lowering) -> frozenset[int]:
+    """No place if a launch followed from a count or from the zones that pass, since both follow from the constants."""
+    if run.waits > 1 or lowering.consulted_zones or run.workspace.used_bytes > _MOST_LENT_BYTES:
+        return frozenset()
+    return frozenset(late.constant.place for step in run.steps for late in step.late.values())
 
 
 def _top_aggregate(node: Node) -> Aggregate | None:

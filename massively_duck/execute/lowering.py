@@ -37,6 +37,7 @@ class Lowering:
         self._run, self._tables, self._rows, self._partition = run, tables, estimator.rows, partition
         self._shared: dict[int, tuple[Pipeline, tuple[Ref, ...]]] = {}
         self.rows_scanned = self.bytes_scanned = 0
+        self.consulted_zones = False
 
     def pipeline(self, node: Node) -> Pipeline:
         run = self._run
@@ -75,6 +76,7 @@ class Lowering:
         zones = None
         if predicates and table.rows > ZONE_ROWS and self._may_prune(refs(*predicates), scattered):
             zones = surviving_zones(table, predicates, dict(node.columns))
+            self.consulted_zones = True
         extent, rows = Extent(table.rows), table.rows
         if zones is not None:
             extent = Extent(table.rows, zones=self._run.constant(zones), zone_count=len(zones))

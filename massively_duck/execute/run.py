@@ -20,7 +20,8 @@ from massively_duck.devices.memory import Buffer
 from massively_duck.execute.reuse import Reusables
 from massively_duck.execute.tape import Step
 from massively_duck.execute.workspace import COUNTER_BYTES, PAGE_BYTES, Workspace, aligned
-from massively_duck.kernels.code import Check, Code
+from massively_duck.kernels.code import Arguments, Check, Code
+from massively_duck.kernels.late import LateArgument
 from massively_duck.kernels.pipeline import Reader
 from massively_duck.kernels.row_program import RowProgram
 from massively_duck.kernels.temporaries import map_entries
@@ -47,10 +48,13 @@ class _Queued:
     kernel: Kernel
     compiling: Future[Compiled]
     was_ready: bool
-    arguments: list[Argument]
+    arguments: Arguments
     rows: int
     wide: bool
     shared_bytes: int
+
+    def values(self) -> list[Argument]:
+        return [each.value if isinstance(each, LateArgument) else each for each in self.arguments]
 
 
 class Run:
@@ -71,7 +75,7 @@ class Run:
         self.steps: list[Step] = []
         self.kept: list[object] = []
         self.kernel_ms = self.compile_ms = 0.0
-        self.kernels_compiled = 0
+        self.kernels_compiled = self.waits = 0
         self.failure_flag = workspace.page.slice(0, 4)
         self._reusables, self._patient, self._trace = reusables, patient, trace
         self._meanwhile = meanwhile
@@ -156,7 +160,7 @@ class Run:
             self.launch_kernel(kernel, list(arguments), program.rows_visited, wide, shared_bytes)
 
     def launch_kernel(
-        self, kernel: Kernel, arguments: list[Argument], rows: int, wide: bool = False, shared_bytes: int = 0
+        self, kernel: Kernel, arguments: Arguments, rows: int, wide: bool = False, shared_bytes: int = 0
     ) -> None:
         if shared_bytes > self.shape.shared_bytes:
             raise NotAccelerated("too_large", "The aggregates' states do not fit in a block's shared memory.")
@@ -186,9 +190,13 @@ class Run:
     def read(self, counters: Buffer) -> list[int]:
         if self._queue:
             self._flush()
-        start = counters.address - self.workspace.page.address
-        values: list[int] = self.workspace.inbox[start : start + counters.nbytes].view(np.uint32).tolist()
+        values: list[int] = self.on_host(counters).tolist()
         return values
+
+    def on_host(self, counters: Buffer) -> NDArray[np.uint32]:
+        """A view of the counters as they were last read back, by this run or by its tape."""
+        start = counters.address - self.workspace.page.address
+        return self.workspace.inbox[start : start + counters.nbytes].view(np.uint32)
 
     @property
     def host_counters(self) -> NDArray[np.uint8]:
@@ -215,6 +223,7 @@ class Run:
 
         self.kernel_ms += self.stream.run_timed(work, self._meanwhile)
         self.steps += steps
+        self.waits += 1
         (failed,) = self.read(self.failure_flag)
         if failed:
             cause = Check(failed).name.lower().replace("_", " ")
@@ -234,8 +243,9 @@ class Run:
         if threads == 1:
             blocks = min(blocks, self.session.settings.threads, -(-queued.rows // _ROWS_A_CORE))
         blocks = max(min(blocks, -(-queued.rows // (threads * shape.tile))), 1)
-        launch = self.device.prepare(compiled, queued.arguments, blocks, threads, queued.shared_bytes)
-        return Step(queued.kernel.name, functools.partial(self.stream.launch, launch))
+        late = {at: each for at, each in enumerate(queued.arguments) if isinstance(each, LateArgument)}
+        launch = self.device.prepare(compiled, queued.values(), blocks, threads, queued.shared_bytes)
+        return Step(queued.kernel.name, functools.partial(self.stream.launch, launch), launch=launch, late=late)
 
     def _run_aloud(self, item: Step | _Queued, step: Step) -> None:
         self.stream.synchronize()
@@ -245,6 +255,6 @@ class Run:
         seconds = time.perf_counter() - started
         report = f"// {step.name}: {seconds * 1e3:.3f} ms"
         if isinstance(item, _Queued):
-            nbytes = item.kernel.array_bytes(item.arguments)
+            nbytes = item.kernel.array_bytes(item.values())
             report += f", {item.rows:,} rows, {nbytes / seconds / 1e9:.0f} GB/s over its arrays\n{item.kernel.listing}"
         print(report, file=sys.stderr)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from massively_duck.devices.device import Device
 from massively_duck.devices.memory import Buffer, OutOfDeviceMemory
+from massively_duck.store.column import ResidentTable
 
 if TYPE_CHECKING:
     from massively_duck.execute.tape import Tape
@@ -46,6 +48,21 @@ class Workspace:
     @property
     def nbytes(self) -> int:
         return PAGE_BYTES + sum(chunk.buffer.nbytes for chunk in self._chunks)
+
+    @property
+    def used_bytes(self) -> int:
+        return sum(chunk.used for chunk in self._chunks)
+
+    def file(self, program: object, tape: Tape, tables: Iterable[ResidentTable]) -> None:
+        """The tape goes when its program does, or any of its columns, whose dictionaries it may hold."""
+        weak_tapes, weak_program = ref(self.tapes), ref(program)
+
+        def drop(_: object) -> None:
+            if (tapes := weak_tapes()) is not None and (owner := weak_program()) is not None:
+                tapes.pop(owner, None)
+
+        tape.kept += (ref(column, drop) for table in tables for column in table.columns.values())
+        self.tapes[program] = tape
 
     def allocate(self, nbytes: int) -> Buffer:
         room = aligned(nbytes)

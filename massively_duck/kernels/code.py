@@ -10,12 +10,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from massively_duck.devices.kernel import MAX_ARGUMENT_BYTES, SIZES, Argument, Array, Kernel, Parameter
 from massively_duck.devices.memory import Buffer
+from massively_duck.kernels.late import LateArgument, LateConst
 from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.expressions import Const
 
 if TYPE_CHECKING:
     from massively_duck.kernels.supplies import Supplies
 
 T = TypeVar("T")
+
+Arguments = list[Argument | LateArgument]
 
 _HEADERS = Path(__file__).with_name("cuda")
 
@@ -76,7 +80,7 @@ class Code:
         self.weight = Weight.PURE
         self.depth = 0
         self._parameters: list[Parameter] = []
-        self._arguments: list[Argument] = []
+        self._arguments: Arguments = []
         self._declared: dict[Hashable, str] = {}
         self._headers = {"scan": None, "numbers": None}
         self._known: list[dict[Hashable, Any]] = [{}]
@@ -97,12 +101,17 @@ class Code:
         """An argument. Equal ones are shared only if they are `of` the same thing, so no value shapes the text."""
         return self._declare(hint, ctype, False, value, None if of is None else (hint, ctype, value, of))
 
+    def literal(self, hint: str, ctype: str, constant: Const, convert: Callable[[Any], int | float]) -> str:
+        """An argument made of a constant's value, which the caller uses for nothing else."""
+        argument = LateArgument(constant, convert) if isinstance(constant, LateConst) else convert(constant.value)
+        return self._declare(hint, ctype, False, argument, None)
+
     def pointer(self, hint: str, ctype: str, buffer: Buffer | None, length: int = 0) -> str:
         if buffer is None:
             return self._declare(hint, ctype, True, None, None)
         return self._declare(hint, ctype, True, Array(buffer, length), (buffer.address, ctype, length))
 
-    def _declare(self, hint: str, ctype: str, pointer: bool, argument: Argument, key: Hashable) -> str:
+    def _declare(self, hint: str, ctype: str, pointer: bool, argument: Argument | LateArgument, key: Hashable) -> str:
         if key in self._declared:
             return self._declared[key]
         name = self.name(hint)
@@ -191,7 +200,7 @@ class Code:
             flag = self.pointer("failed", "u32", self.supplies.failure_flag, 1)
             self.line(f"if ({condition}) *{flag} = {check.value};  // {check.name.lower().replace('_', ' ')}")
 
-    def kernel(self, name: str, lines: list[str], threads: str = "THREADS") -> tuple[Kernel, list[Argument]]:
+    def kernel(self, name: str, lines: list[str], threads: str = "THREADS") -> tuple[Kernel, Arguments]:
         if sum(2 * SIZES[p.ctype] if SIZES[p.ctype] > 8 else 8 for p in self._parameters) > MAX_ARGUMENT_BYTES:
             raise NotAccelerated("too_large", "One pipeline holds more columns and literals than a kernel can take.")
         body = "\n".join([f"KERNEL({name}, {threads}) {{", *(f"  {line}" for line in lines), "}\n"])

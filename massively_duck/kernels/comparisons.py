@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,11 +22,13 @@ from massively_duck.kernels.values import (
     unsigned_ctype,
 )
 from massively_duck.plan.expressions import Call, Const, Expr
+from massively_duck.plan.logic import MIRRORED
 
 if TYPE_CHECKING:
     from massively_duck.kernels.pipeline import Row
 
-_MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+# How a code is compared with its bound.
+_RELATIONS = {"=": "==", "<>": "!=", "<": "<", "<=": "<", ">": ">=", ">=": ">="}
 
 # A longer list is searched, or declined, instead of being written out as comparisons.
 _MAX_WRITTEN_OUT = 64
@@ -67,22 +70,26 @@ def _is_coded(value: Value) -> bool:
     return isinstance(value, Integer) and value.type.name != "INTERVAL" and value.span + 1 < 2**128
 
 
-def _compare_codes(code: Code, operator: str, value: Integer, literal: object) -> str:
+def _compare_codes(code: Code, operator: str, value: Integer, literal: Const) -> str:
     """The literal is moved among the codes once, here, instead of each code being turned into a value."""
+    text = code_of(code, value)
+    bound = code.literal("bound", unsigned_ctype(value.span + 1), literal, partial(_bound, operator, value))
+    return f"({text} {_RELATIONS[operator]} {bound})"
+
+
+def _bound(operator: str, value: Integer, literal: object) -> int:
     below, through = _codes_before(value, literal)
     if operator in ("=", "<>"):
-        bound, relation = below if through > below else value.span + 1, "==" if operator == "=" else "!="
-    else:
-        bound, relation = below if operator in ("<", ">=") else through, "<" if operator[0] == "<" else ">="
-    return f"({code_of(code, value)} {relation} {code.scalar('bound', unsigned_ctype(value.span + 1), bound)})"
+        return below if through > below else value.span + 1
+    return below if operator in ("<", ">=") else through
 
 
 def _comparison(row: Row, operator: str, left: Expr, right: Expr) -> Value:
     if isinstance(left, Const):
-        operator, left, right = _MIRRORED[operator], right, left
+        operator, left, right = MIRRORED[operator], right, left
     x = row.evaluate(left)
     if isinstance(right, Const) and right.value is not None and isinstance(x, Integer) and _is_coded(x):
-        return boolean(row.code, _compare_codes(row.code, operator, x, right.value), x.null)
+        return boolean(row.code, _compare_codes(row.code, operator, x, right), x.null)
     y = row.evaluate(right)
     if operator in (">", "<="):
         x, y = y, x
@@ -157,7 +164,7 @@ def _has_code(code: Code, value: Integer, codes: list[int]) -> str:
 
 
 FUNCTIONS = {
-    **dict.fromkeys(_MIRRORED, _compare),
+    **dict.fromkeys(MIRRORED, _compare),
     "is_distinct": _distinct,
     "is_not_distinct": _distinct,
     "and": _and,

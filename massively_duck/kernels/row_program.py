@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from massively_duck.devices.kernel import Argument, Kernel
-from massively_duck.kernels.code import TRUE, Weight, both
+from massively_duck.devices.kernel import Kernel
+from massively_duck.kernels.code import TRUE, Arguments, Weight, both
 from massively_duck.kernels.pipeline import Expansion, Pipeline, Row
 from massively_duck.kernels.supplies import Supplies
 from massively_duck.kernels.values import is_true
@@ -90,7 +90,7 @@ class RowProgram:
         extent = self.pipeline.extent
         return padded(extent.rows) if extent.zones is None else extent.zone_count * ZONE_ROWS
 
-    def kernel(self, name: str, threads: str = "THREADS") -> tuple[Kernel, list[Argument]]:
+    def kernel(self, name: str, threads: str = "THREADS") -> tuple[Kernel, Arguments]:
         code, extent = self.code, self.pipeline.extent
         while code.depth:
             code.close()

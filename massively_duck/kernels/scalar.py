@@ -35,12 +35,15 @@ def constant(code: Code, const: Const) -> Value:
     if const.type.name == "VARCHAR":
         return Integer(const.type, "0", null, 0, 0, code="0", dictionary=text_array([str(value or "")]))
     if const.type.is_float:
-        number = 0.0 if value is None else float(value)
-        return Real(const.type, code.scalar("literal", float_ctype(const.type), number), null)
+        return Real(const.type, code.literal("literal", float_ctype(const.type), const, _as_float), null)
     if not const.type.can_be_resident:
         raise NotAccelerated("unsupported_type", f"Kernels hold no constant of type {const.type.sql}.")
     number = int(value or 0)
     return Integer(const.type, code.scalar("literal", signed_ctype(number, number), number), null, number, number)
+
+
+def _as_float(value: float | None) -> float:
+    return 0.0 if value is None else float(value)
 
 
 def call(row: Row, expr: Call) -> Value:
