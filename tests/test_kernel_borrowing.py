@@ -45,7 +45,7 @@ def lowered(monkeypatch):
         ("select word, sum(n) from t where word > {} or word = {} or upper(word) <= {} group by 1", WORDS),
         ("select count(*), max(f) from t where x < {} and x <> {} and f > {}", FLOATS),
         ("select count(distinct k), var_pop(d) from t where n % 100 < {} and n > {} and d < {}", NUMBERS),
-        ("select n, k from t where n > {} and k < {} and n <> {} group by all order by 1 desc, 2 limit 3", NUMBERS),
+        ("select n, k from t where n > {} and d < {} and n <> {} group by all order by 1 desc, 2 limit 3", NUMBERS),
     ],
 )
 def test_new_constants_give_their_own_answer_from_borrowed_launches(pair, lowered, query, values):

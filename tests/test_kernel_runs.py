@@ -130,12 +130,24 @@ def test_a_table_that_is_let_go_is_freed_without_the_garbage_collector(device):
         try:
             pair.check("select a.k, stddev(a.f), median(b.f) from t a join t b on a.k = b.f group by 1")
             before = budget.used
-            pair.ours.unpin()
+            pair.ours.unpin("t")
             assert before - budget.used >= 10 * ROWS
             pair.ours.close()
             assert budget.used == 0
         finally:
             gc.enable()
+
+
+def test_unpinning_everything_gives_the_working_memory_back_too(device):
+    with Pair(device, strict=True) as pair:
+        pair.run(f"create table t as select hash(i) % 100000 as k from range({ROWS}) r(i)")
+        on = pair.ours._router.device
+        for _ in range(2):
+            pair.check("select k, count(*) from t group by 1")
+            assert on.budget.used > 0
+            pair.ours.unpin()
+            assert on.budget.used == 0
+            assert not on.is_gpu or on.pool.total_bytes() == 0
 
 
 def test_the_trace_switch_prints_each_kernels_source_time_and_bandwidth(monkeypatch, capsys):

@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import re
 
 import duckdb
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 from table_source import TableSource
 
 from massively_duck.devices.choose import open_device
-from massively_duck.execute.zone_route import ZoneProgram, zone_obstacle
+from massively_duck.execute.zone_route import ZoneProgram
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import AggregateCall, Call, Const, Ref
 from massively_duck.plan.operators import Aggregate, Filter, Project, Scan, TopK
@@ -217,7 +218,7 @@ def test_having_top_k_and_projections(table, threshold, rows):
 def test_obstacles_are_named(table):
     key, total = table.refs["key"], table.plan([table.call("sum", "key")])
     doubled = Call("*", (key, Const(2, BIGINT)), BIGINT)
-    assert zone_obstacle(total) is None
+    assert ZoneProgram(total).rows_to_read(table.resident) == 0
     for root, cause in [
         (Aggregate(total.input, ((key, key),), total.aggregates), "grouping keys"),
         (table.plan([table.call("count", "key", distinct=True)]), "count(DISTINCT)"),
@@ -225,7 +226,8 @@ def test_obstacles_are_named(table):
         (table.plan([AggregateCall("sum", (doubled,), HUGEINT)]), "the function *"),
         (table.plan([table.call("count")], [Call("<", (key, key), BOOLEAN)]), "two columns"),
     ]:
-        assert cause in zone_obstacle(root).detail
+        with pytest.raises(NotAccelerated, match=re.escape(cause)):
+            ZoneProgram(root)
     for root in (
         table.plan([table.call("min", "prose")]),
         table.plan([table.call("count")], [table.compare("<", "prose", "s")]),

@@ -41,7 +41,7 @@ _FAILED = '{"error":true'
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _SCANNED = re.compile(rf'"qualified_name":\{{"path":(\[{_STRING}(?:,{_STRING})*+\])')
 _COLLATION = re.compile(r'"collation":"[^"]')
-_ALIAS = re.compile(r'"alias":"((?:[^"\\]|\\.)++)"')
+_ALIAS = re.compile(r'"alias":"((?:[^"\\]++|\\.)++)"')
 
 
 class Stamp(NamedTuple):

@@ -105,7 +105,7 @@ def pin(caller: Session, table: object, columns: Sequence[str] | str | None) -> 
 def unpin(caller: Session, table: object) -> None:
     database = caller.database
     if table is None:
-        database.router.residency.unpin(None)
+        database.router.unpin(None)
         return
     with _undisturbing(caller) as session:
         try:
@@ -116,7 +116,7 @@ def unpin(caller: Session, table: object) -> None:
             if not found:
                 raise
         for origin in found:
-            database.router.residency.unpin(origin.name)
+            database.router.unpin(origin.name)
 
 
 def resident(session: Session) -> pa.Table:

@@ -274,10 +274,19 @@ class Cuda(Device):
     def warm_up(self) -> None:
         self.compile(_RECODE).result()
 
+    @property
+    def _is_open(self) -> bool:
+        return self._context is not None and self._context.process == os.getpid()
+
+    def trim(self) -> None:
+        if self._is_open:
+            with self.context:
+                self.pool.free_all_blocks()
+
     def release(self) -> None:
         super().release()
-        if self._context is not None and self._context.process == os.getpid():
-            with self._context:
+        if self._is_open:
+            with self.context:
                 self.pool.free_all_blocks()
                 self._pinned_pool.free_all_blocks()
 

@@ -193,6 +193,9 @@ class Device(ABC):
     def _load(self, binary: bytes, name: str) -> tuple[int, object]:
         """An entry point, and what keeps it valid."""
 
+    def trim(self) -> None:  # noqa: B027
+        """Hands back the device memory that is pooled but not in use."""
+
     def release(self) -> None:
         """Waits for compiles in flight, and hands pooled memory back."""
         for thread in list(self._compiling.values()):

@@ -42,7 +42,7 @@ class Executor:
         self._idle: list[Workspace] = []
         self._reusables = Reusables()
         self._lenders: WeakValueDictionary[Node, Program] = WeakValueDictionary()  # By their patterns' blanks.
-        device.budget.reclaimers.insert(0, self._reclaim)
+        device.budget.reclaimers.insert(0, self.free_idle_memory)
 
     def run(
         self,
@@ -105,12 +105,12 @@ class Executor:
             return None
         return tape.play_with(constants, workspace.stream, meanwhile)
 
-    def _reclaim(self, nbytes: int) -> None:
-        """Working memory that no query is using goes before any column does."""
+    def free_idle_memory(self, nbytes: int = 0) -> None:
+        """Working memory that no query is using goes before any column does. All of it, however little is wanted."""
         self._idle.clear()
         self._reusables.clear()
 
     def close(self) -> None:
-        self._reclaim(0)
+        self.free_idle_memory()
         with contextlib.suppress(ValueError):
-            self.device.budget.reclaimers.remove(self._reclaim)
+            self.device.budget.reclaimers.remove(self.free_idle_memory)

@@ -30,15 +30,6 @@ from massively_duck.store.zones import Number, greatest, least
 _NULL = np.ones(1, "u1")
 
 
-def zone_obstacle(root: Node) -> NotAccelerated | None:
-    """Why zone maps could not answer this fragment, whatever the data."""
-    try:
-        zone_plan(root)
-    except NotAccelerated as obstacle:
-        return obstacle.with_traceback(None)
-    return None
-
-
 @dataclass(frozen=True, slots=True)
 class _Coverage:
     """How a filter falls on a table's zones. `inside` is None if it takes them all."""
@@ -121,6 +112,7 @@ class ZoneProgram:
     """One fragment's plan. It remembers which zones its filters take, and adds them up anew on every run."""
 
     def __init__(self, root: Node) -> None:
+        """Raises `NotAccelerated` if zone maps could not answer this fragment, whatever the data."""
         self._plan = zone_plan(root)
         self._names = [f"c{place}" for place in range(len(self._plan.output))]
         self._known: tuple[list[int], list[_Coverage]] | None = None

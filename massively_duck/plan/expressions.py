@@ -31,7 +31,7 @@ class Const:
         return isinstance(other, Const) and self.type == other.type and repr(self.value) == repr(other.value)
 
     def __hash__(self) -> int:
-        return hash((repr(self.value), self.type))
+        return hash(repr(self.value))
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from massively_duck.devices.device import Device
 from massively_duck.execute.executor import Program
-from massively_duck.execute.zone_route import ZoneProgram, zone_obstacle
+from massively_duck.execute.zone_route import ZoneProgram
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName
 from massively_duck.plan.operators import Filter, Join, Node
@@ -43,8 +43,12 @@ class Part:
         self.root: Node = fragment.root
         self.columns = fragment.columns
         self.program = Program(fragment.root)
-        self.zone_obstacle = zone_obstacle(fragment.root)
-        self.zones = None if self.zone_obstacle else ZoneProgram(fragment.root)
+        self.zones: ZoneProgram | None = None
+        self.zone_obstacle: NotAccelerated | None = None
+        try:
+            self.zones = ZoneProgram(fragment.root)
+        except NotAccelerated as obstacle:
+            self.zone_obstacle = obstacle.with_traceback(None)
 
 
 class Prepared:

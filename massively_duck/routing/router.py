@@ -138,6 +138,14 @@ class Router:
             self._learner.learn(decision, receipt, elapsed_ms)
         self._history.add(decision)
 
+    def unpin(self, name: TableName | None) -> None:
+        """Frees one table, or all of them and the working memory too, for other programs to use."""
+        self.residency.unpin(name)
+        if name is None:
+            self.executor.free_idle_memory()
+        if self._faults.fatal is None:
+            self.device.trim()
+
     def history(self) -> pa.Table:
         return self._history.table()
 
