@@ -1,5 +1,7 @@
 """Random aggregate queries over `t`, `a` and `b`. Each has one right answer: no tie is left to the engine."""
 
+from random import Random
+
 from tests.generated.expressions import Expressions
 
 _KEYS = (
@@ -61,6 +63,21 @@ _HOLISTIC = (
 )
 _FAMILIES = (_PLAIN, _PLAIN, _PLAIN, _PLAIN, _OTHERS, _OTHERS, _MOMENTS, _HOLISTIC)
 
+_BOUNDS = (
+    "{n1} {cmp} {{#small}}",
+    "{int} {cmp} {{#small}}",
+    "{x0} {cmp} {{#extreme}}",
+    "{id} between {{#small}} and {{#row}}",
+    "{d0} {cmp} {{#decimal}}",
+    "{f1} {cmp} {{#special}}",
+    "{float} {cmp} {{#float}}",
+    "{word} {cmp} {{#word}}",
+    "{phrase} {cmp} {{#word}}",
+    "{size} {cmp} {{#label}}",
+    "{date} {cmp} {{#date}}",
+    "{seen} {cmp} {{#timestamp}}",
+)
+
 _JOIN_KEYS = (
     "t.n0 = {other}.id",
     "t.n0 = {other}.n0",
@@ -97,6 +114,18 @@ class _Query(Expressions):
 
     def join_key(self, other):
         return self.shape.choice(_JOIN_KEYS).format(other=other)
+
+
+class _Panel(_Query):
+    """From one draw of literals to the next, only the constants that its filter compares with change."""
+
+    def __init__(self, query):
+        super().__init__(query.shape, Random(query.shape.random()), depth=query.depth)
+        self._changing = query
+
+    def where(self):
+        tests = [self._changing.fill(self.pick(*_BOUNDS)) for _ in range(3)]
+        return self.shape.choice((" where {}", " where {} and {}", " where {} and ({} or {})")).format(*tests)
 
 
 def _select(keys, aggregates, source):
@@ -189,6 +218,11 @@ def free_choices(query):
     return f"select id // 8 as k, mode({mostly_the_group}), any_value(id // 8 + 1) from t group by 1 order by 1"
 
 
+def panel(query):
+    forms = (reduction, grouping, distinct_rows, grouping_sets, having, top_groups, top_per_group, nested)
+    return query.shape.choice(forms)(_Panel(query))
+
+
 def join(query):
     source, tables = "t", ["t"]
     for other in query.pick("a", "a", "a", "ab"):
@@ -218,10 +252,10 @@ def subquery(query):
     return _grouped(query, query.shape.choice(sources), 0, 1)
 
 
-SINGLE_TABLE = (reduction, grouping, grouping, zone_friendly, distinct_rows, grouping_sets, free_choices)
+SINGLE_TABLE = (reduction, grouping, grouping, zone_friendly, distinct_rows, grouping_sets, free_choices, panel)
 ABOVE_THE_AGGREGATE = (having, top_groups, top_per_group, nested, several)
 JOINS = (join, join, subquery)
-FORMS = (reduction, grouping, grouping, *SINGLE_TABLE, *ABOVE_THE_AGGREGATE, *JOINS, join)
+FORMS = (reduction, grouping, grouping, panel, *SINGLE_TABLE, *ABOVE_THE_AGGREGATE, *JOINS, join)
 
 
 def write_query(form, shape, literals, depth=2):
