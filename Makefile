@@ -26,10 +26,10 @@ test: lint
 test-gpu: $(VENV)/.dev$(CUDA)
 	$(BIN)/pytest -m gpu $(ARGS)
 
-# With separate allocations no tape is kept and no working memory is reused, so the tests of those are left out.
+# With separate allocations only the last tape is kept and no working memory is reused, so the tests of those are left out.
 SANITIZED := $(BIN)/pytest -m gpu -p separate_allocations $(ARGS) \
-	tests/test_sql_cases.py tests/test_tpch.py tests/test_kernel_runs.py \
-	-k 'not (zonemap or a_repeat_plans or do_not_fit or is_freed or streamed_columns)'
+	tests/test_sql_cases.py tests/test_tpch.py tests/test_kernel_runs.py tests/test_kernel_patterns.py \
+	-k 'not (zonemap or a_repeat_plans or do_not_fit or is_freed or streamed_columns or comes_again)'
 
 sanitize: $(VENV)/.dev$(CUDA)
 	compute-sanitizer --tool memcheck --error-exitcode 1 $(SANITIZED)

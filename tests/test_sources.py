@@ -184,6 +184,19 @@ def test_a_virtual_column_is_not_taken_for_another_of_its_name(folder, sql):
         assert "virtual column" in pair.check(sql, "duckdb").detail
 
 
+@pytest.mark.parametrize("ending", ["COMMIT", "COMMIT; SELECT 1"])
+def test_a_macro_that_another_cursor_commits_is_searched_for_virtual_columns(folder, ending):
+    macro = "CREATE MACRO name_beside(t) AS (SELECT filename FROM query_table(t))"
+    with Pair() as pair:
+        pair.run("CREATE TABLE log AS SELECT 'gone.csv' AS filename, 1 AS id; CREATE TABLE one AS SELECT 1")
+        writer = pair.ours.cursor().execute("BEGIN").execute(macro)
+        pair.check("SELECT sum(id) FROM log UNION ALL SELECT sum(id) FROM 'a.parquet'")
+        writer.execute(ending)
+        pair.plain.execute(macro)
+        sql = "SELECT sum(id) FROM log WHERE id IN (SELECT id FROM 'a.parquet' WHERE name_beside('one') LIKE '%quet')"
+        assert "virtual column" in pair.check(sql, "duckdb").detail
+
+
 def test_a_real_column_may_have_the_name_of_a_virtual_one(pair, folder):
     check(pair, "SELECT count(filename) FROM read_parquet('parts/*.parquet', filename = true)")
     check(pair, "SELECT count(part) FROM read_parquet('parts/*.parquet', filename = 'part')")

@@ -119,10 +119,11 @@ def sees_committed_catalog(session: Session) -> bool:
 
 
 def names_of(session: Session, stamp: Stamp) -> Names:
+    macros = _committed_macros(session)  # First, so that no older snapshot's listing is kept under a newer state.
     if not sees_committed_catalog(session):
         return Names(session.link, stamp, Macros())
     if session.names is None or session.names.stamp != stamp:
-        session.names = Names(session.link, stamp, _committed_macros(session))
+        session.names = Names(session.link, stamp, macros)
     return session.names
 
 

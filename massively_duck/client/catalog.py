@@ -69,7 +69,7 @@ class Macros:
 
     def __init__(self, state: Hashable = None, *, may_exist: bool = True, follows_change: bool = False) -> None:
         self.state = state
-        self.follows_change = follows_change
+        self.follows_change = follows_change  # They were known before, so listing them again can wait.
         self.listed: list[tuple[str, str]] | None = None if may_exist else []
 
     def definitions(self, link: Link) -> list[tuple[str, str]]:

@@ -260,7 +260,8 @@ class Session:
             return result
         finally:
             # The end of a transaction may publish a macro, or bring one back.
-            if effect.changes_macros or (database.macros_changed and effect.kind in _CONTROL and SCHEMA in writes):
+            may_publish = effect.kind in (*_CONTROL, "script") and (SCHEMA in writes or ANYTHING in writes)
+            if effect.changes_macros or (database.macros_changed and may_publish):
                 database.macros_changed += 1
             if self.transaction is not None or effect.kind in ("begin", "script") or self.lent:
                 self._follow_transaction(effect, succeeded, began, alarms)

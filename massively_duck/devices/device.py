@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from massively_duck.devices.cache import cached_binary
-from massively_duck.devices.kernel import Argument, Kernel, pack_arguments, repack_scalars
+from massively_duck.devices.kernel import Argument, Kernel, as_struct, pack_arguments, pack_scalar
 from massively_duck.devices.memory import Budget, Buffer
 from massively_duck.machine import core_count
 
@@ -46,11 +46,11 @@ class Compiled:
 class Launch:
     """A checked launch. It holds addresses and not buffers, so it keeps no memory alive."""
 
-    __slots__ = ("_packed", "_storage", "arguments", "blocks", "compiled", "shared_bytes", "threads")
+    __slots__ = ("_fields", "_storage", "arguments", "blocks", "compiled", "shared_bytes", "threads")
 
-    def __init__(self, compiled: Compiled, blocks: int, threads: int, shared_bytes: int, packed: bytes) -> None:
+    def __init__(self, compiled: Compiled, blocks: int, threads: int, shared_bytes: int, fields: list[bytes]) -> None:
         self.compiled, self.blocks, self.threads, self.shared_bytes = compiled, blocks, threads, shared_bytes
-        self._packed = packed
+        self._fields, packed = fields, as_struct(fields)
         # The driver takes a list of pointers to arguments: here one pointer, 16 bytes before what it points to.
         self._storage = ctypes.create_string_buffer(len(packed) + 32)
         self.arguments = -(-ctypes.addressof(self._storage) // 16) * 16
@@ -58,8 +58,11 @@ class Launch:
         ctypes.memmove(self.arguments, entry, len(entry))
 
     def with_scalars(self, scalars: Mapping[int, int | float]) -> Launch:
-        packed = repack_scalars(self.compiled.kernel, self._packed, scalars)
-        return Launch(self.compiled, self.blocks, self.threads, self.shared_bytes, packed)
+        """The same launch with other values for the scalars at these positions."""
+        fields = list(self._fields)
+        for position, value in scalars.items():
+            fields[position] = pack_scalar(self.compiled.kernel.parameters[position], value)
+        return Launch(self.compiled, self.blocks, self.threads, self.shared_bytes, fields)
 
 
 class Stream(ABC):

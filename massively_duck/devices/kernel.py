@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -65,30 +65,26 @@ def read_header(path: Path) -> str:
     return path.read_text(encoding="utf-8")
 
 
-def pack_arguments(kernel: Kernel, arguments: Sequence[Argument], device: str) -> bytes:
-    """The bytes of `struct Args`, once each argument's count, type, length and device have been checked."""
+def pack_arguments(kernel: Kernel, arguments: Sequence[Argument], device: str) -> list[bytes]:
+    """The fields of `struct Args`, once each argument's count, type, length and device have been checked."""
     if len(arguments) != len(kernel.parameters):
         raise TypeError(f"{kernel.name} takes {len(kernel.parameters)} arguments, not {len(arguments)}")
-    packed = bytearray()
+    fields = []
     for parameter, argument in zip(kernel.parameters, arguments, strict=True):
         try:
-            field = _pointer(parameter, argument, device) if parameter.pointer else _scalar(parameter, argument)
+            field = _pointer(parameter, argument, device) if parameter.pointer else pack_scalar(parameter, argument)
         except (TypeError, OverflowError) as error:
             raise TypeError(f"{kernel.name}, argument {parameter.name}: {error}") from error
+        fields.append(field)
+    return fields
+
+
+def as_struct(fields: Sequence[bytes]) -> bytes:
+    """Each field is aligned to its own size, and the whole to 16 bytes."""
+    packed = bytearray()
+    for field in fields:
         packed += bytes(-len(packed) % len(field)) + field
     return bytes(packed) + bytes(-len(packed) % 16)
-
-
-def repack_scalars(kernel: Kernel, packed: bytes, scalars: Mapping[int, int | float]) -> bytes:
-    """`packed` with other values for some scalars, which are given by position."""
-    repacked, start = bytearray(packed), 0
-    for position, parameter in enumerate(kernel.parameters):
-        size = 8 if parameter.pointer else SIZES[parameter.ctype]
-        start += -start % size
-        if position in scalars:
-            repacked[start : start + size] = _scalar(parameter, scalars[position])
-        start += size
-    return bytes(repacked)
 
 
 def _pointer(parameter: Parameter, argument: Argument, device: str) -> bytes:
@@ -106,7 +102,7 @@ def _pointer(parameter: Parameter, argument: Argument, device: str) -> bytes:
     return buffer.address.to_bytes(8, "little")
 
 
-def _scalar(parameter: Parameter, argument: Argument) -> bytes:
+def pack_scalar(parameter: Parameter, argument: Argument) -> bytes:
     if parameter.ctype in _FLOAT_FORMATS and isinstance(argument, float):
         return struct.pack(_FLOAT_FORMATS[parameter.ctype], argument)
     if parameter.ctype not in _FLOAT_FORMATS and isinstance(argument, int):

@@ -6,7 +6,6 @@ import contextlib
 import os
 from collections.abc import Hashable, Mapping
 from functools import cached_property, partial
-from weakref import WeakValueDictionary
 
 from massively_duck.devices.device import Device, Meanwhile
 from massively_duck.devices.memory import DeviceError
@@ -41,7 +40,6 @@ class Executor:
         self.trace = os.environ.get("MASSIVELY_DUCK_TRACE", "0") not in ("", "0")
         self._idle: list[Workspace] = []
         self._reusables = Reusables()
-        self._lenders: WeakValueDictionary[Node, Program] = WeakValueDictionary()  # By their patterns' blanks.
         device.budget.reclaimers.insert(0, self.free_idle_memory)
 
     def run(
@@ -62,7 +60,7 @@ class Executor:
                 session.settings,
                 *((table.rows, *(column.serial for column in table.columns.values())) for table in tables.values()),
             )
-            play = self._replay if program.has_run else self._borrow
+            play = self._replay if program.has_run else self._follow_precedent
             program.has_run = True
             outcome = play(workspace, program, key, meanwhile)
             if outcome is None:
@@ -74,7 +72,7 @@ class Executor:
                 if tape is not None:
                     workspace.file(program, tape, tables.values())
                     if tape.late_places:
-                        self._lenders[program.pattern.blank] = program
+                        workspace.precedents[program.pattern.blank] = program
         except BaseException as error:
             # Kernels may still be reading columns that the caller is about to drop.
             with contextlib.suppress(DeviceError):
@@ -93,17 +91,22 @@ class Executor:
         tape = self._tape(workspace, program, key)
         return None if tape is None else tape.replay(workspace.stream, meanwhile)
 
-    def _borrow(self, workspace: Workspace, program: Program, key: Hashable, meanwhile: Meanwhile) -> Outcome | None:
+    def _follow_precedent(
+        self, workspace: Workspace, program: Program, key: Hashable, meanwhile: Meanwhile
+    ) -> Outcome | None:
         """Only for a program's first run: one that comes again is planned for its own constants."""
         blank, constants = program.pattern
-        lender = self._lenders.get(blank) if constants else None
-        tape = None if lender is None else self._tape(workspace, lender, key)
-        if lender is None or tape is None or not tape.late_places:
+        precedent = workspace.precedents.get(blank) if constants else None
+        tape = None if precedent is None else self._tape(workspace, precedent, key)
+        if precedent is None or tape is None or not tape.late_places:
             return None
-        pairs = enumerate(zip(lender.pattern.constants, constants, strict=True))
+        pairs = enumerate(zip(precedent.pattern.constants, constants, strict=True))
         if any(place not in tape.late_places and old != new for place, (old, new) in pairs):
             return None
-        return tape.play_with(constants, workspace.stream, meanwhile)
+        outcome = tape.play_with(constants, workspace.stream, meanwhile)
+        if outcome is None:
+            workspace.precedents.pop(blank, None)  # Or every larger result would be computed twice.
+        return outcome
 
     def free_idle_memory(self, nbytes: int = 0) -> None:
         """Working memory that no query is using goes before any column does. All of it, however little is wanted."""

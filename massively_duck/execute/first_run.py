@@ -25,8 +25,8 @@ from massively_duck.store.statistics import TableStatistics
 # Tried in turn when the groups do not fit. Each partition scans the input again.
 _PARTITION_COUNTS = (4, 16, 64, 256)
 
-# With more working memory than this, other constants may call for another strategy, which is worth a run's planning.
-_MOST_LENT_BYTES = 8 * 2**20
+# The strategy of a run that takes more working memory depends on how many rows its constants let through.
+_MOST_PRECEDENT_BYTES = 8 * 2**20
 
 Tables = Mapping[TableName, ResidentTable]
 
@@ -74,8 +74,8 @@ def _record(
 
 
 def _late_places(run: Run, lowering: Lowering) -> frozenset[int]:
-    """No place if a launch followed from a count or from the zones that pass, since both follow from the constants."""
-    if run.waits > 1 or lowering.consulted_zones or run.workspace.used_bytes > _MOST_LENT_BYTES:
+    """No place if a launch relies on a count or on the zones that pass, since both follow from the constants."""
+    if run.waits > 1 or lowering.consulted_zones or run.workspace.used_bytes > _MOST_PRECEDENT_BYTES:
         return frozenset()
     return frozenset(late.constant.place for step in run.steps for late in step.late.values())
 

@@ -1,6 +1,6 @@
 """A fragment over one table, apart from the constants that its filter compares with.
 
-Fragments of one pattern launch the same kernels, so a new one can borrow another's tape instead of being lowered.
+Fragments of one pattern launch the same kernels, so a new one can play an earlier one's tape, its precedent.
 """
 
 from __future__ import annotations
@@ -23,15 +23,15 @@ class Pattern(NamedTuple):
 
 
 def pattern_of(root: Node) -> Pattern:
-    return _numbered(root, lambda constant, place: LateConst(None, constant.type, place))
+    return Pattern(*_numbered(root, lambda constant, place: LateConst(None, constant.type, place)))
 
 
 def with_late_constants(root: Node) -> Node:
     """The same fragment, with each of its pattern's constants marked by its place."""
-    return _numbered(root, lambda constant, place: LateConst(constant.value, constant.type, place)).blank
+    return _numbered(root, lambda constant, place: LateConst(constant.value, constant.type, place))[0]
 
 
-def _numbered(root: Node, mark: Callable[[Const, int], LateConst]) -> Pattern:
+def _numbered(root: Node, mark: Callable[[Const, int], LateConst]) -> tuple[Node, list[Const]]:
     constants: list[Const] = []
 
     def in_predicate(expr: Expr) -> Expr:
@@ -54,4 +54,4 @@ def _numbered(root: Node, mark: Callable[[Const, int], LateConst]) -> Pattern:
         below = in_node(node.input)
         return replace(node, input=below) if constants else node
 
-    return Pattern(in_node(root), constants)
+    return in_node(root), constants

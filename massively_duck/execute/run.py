@@ -75,7 +75,8 @@ class Run:
         self.steps: list[Step] = []
         self.kept: list[object] = []
         self.kernel_ms = self.compile_ms = 0.0
-        self.kernels_compiled = self.waits = 0
+        self.kernels_compiled = 0
+        self.waits = 0  # For counts, but not in attempts that were undone.
         self.failure_flag = workspace.page.slice(0, 4)
         self._reusables, self._patient, self._trace = reusables, patient, trace
         self._meanwhile = meanwhile
@@ -178,6 +179,7 @@ class Run:
         """Yields without end. Going round again undoes what the last turn launched and allocated."""
         steps, memory, mapped = len(self.steps) + len(self._queue), self.workspace.mark(), dict(self._mapped)
         counter_bytes, page_bytes, page = self._counter_bytes, self._page_bytes, self.workspace.page
+        waits = self.waits
         while True:
             yield
             del self._queue[max(steps - len(self.steps), 0) :], self.steps[steps:]
@@ -185,6 +187,7 @@ class Run:
             self.stream.fill(page.slice(page_bytes, self._page_bytes - page_bytes), 0)
             self.stream.synchronize()
             self._counter_bytes, self._page_bytes, self._mapped = counter_bytes, page_bytes, dict(mapped)
+            self.waits = waits
             self.workspace.rewind(memory)
 
     def read(self, counters: Buffer) -> list[int]:

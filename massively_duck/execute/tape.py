@@ -56,7 +56,7 @@ class Tape:
     rows_scanned: int
     bytes_scanned: int
     kernels: int
-    # The places of the pattern's constants that may change. No launch of such a tape depends on a count.
+    # The places of the pattern's constants that may change. No launch of such a tape relies on a count.
     late_places: frozenset[int]
     _work: Callable[[], None] | None = None
 

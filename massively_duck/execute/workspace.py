@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
 from massively_duck.devices.device import Device
 from massively_duck.devices.memory import Buffer, OutOfDeviceMemory
 from massively_duck.store.column import ResidentTable
 
 if TYPE_CHECKING:
+    from massively_duck.execute.executor import Program
     from massively_duck.execute.tape import Tape
+    from massively_duck.plan.operators import Node
 
 _ALIGNMENT = 256
 _CHUNK_BYTES = 32 * 2**20
@@ -42,7 +44,9 @@ class Workspace:
         self.device, self.stream = device, device.stream()
         self.page = device.allocate(PAGE_BYTES)
         self.inbox = device.staging(COUNTER_BYTES + SMALL_RESULT_BYTES)
-        self.tapes: WeakKeyDictionary[object, Tape] = WeakKeyDictionary()
+        self.tapes: WeakKeyDictionary[Program, Tape] = WeakKeyDictionary()
+        # By a pattern's blank, the latest program whose tape takes other constants.
+        self.precedents: WeakValueDictionary[Node, Program] = WeakValueDictionary()
         self._chunks: list[_Chunk] = []
 
     @property
@@ -53,7 +57,7 @@ class Workspace:
     def used_bytes(self) -> int:
         return sum(chunk.used for chunk in self._chunks)
 
-    def file(self, program: object, tape: Tape, tables: Iterable[ResidentTable]) -> None:
+    def file(self, program: Program, tape: Tape, tables: Iterable[ResidentTable]) -> None:
         """The tape goes when its program does, or any of its columns, whose dictionaries it may hold."""
         weak_tapes, weak_program = ref(self.tapes), ref(program)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from massively_duck.plan.expressions import Call, Const, Expr, Ref
+from massively_duck.plan.logic import MIRRORED
 from massively_duck.plan.types import SqlType
 from massively_duck.store.casts import Conversion, conversion
 
@@ -71,7 +72,6 @@ _COMPARISONS = {
     "is_not_distinct": ("=", False, True),
     "is_distinct": ("=", True, True),
 }
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 def operand(expr: Expr, names: Mapping[Ref, str]) -> Operand | Opaque:
@@ -115,7 +115,7 @@ def condition(expr: Expr, names: Mapping[Ref, str], truth: bool = True) -> Condi
 def _binary(call: Call, names: Mapping[Ref, str], truth: bool) -> Condition:
     name, (subject, other) = call.name, call.args
     if isinstance(subject, Const):
-        name, subject, other = _MIRRORED.get(name, name), other, subject
+        name, subject, other = MIRRORED.get(name, name), other, subject
     if not isinstance(other, Const):
         return Opaque("a comparison of two columns")
     relation, inverted, null_is_value = _COMPARISONS[name]

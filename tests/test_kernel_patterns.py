@@ -1,4 +1,4 @@
-"""A statement that differs from an earlier one in its filter's constants borrows that one's launches."""
+"""A statement that differs from an earlier one in its filter's constants plays that one's launches."""
 
 import weakref
 from random import Random
@@ -48,7 +48,7 @@ def lowered(monkeypatch):
         ("select n, k from t where n > {} and d < {} and n <> {} group by all order by 1 desc, 2 limit 3", NUMBERS),
     ],
 )
-def test_new_constants_give_their_own_answer_from_borrowed_launches(pair, lowered, query, values):
+def test_new_constants_give_their_own_answer_from_the_same_launches(pair, lowered, query, values):
     draw = Random(query)
     texts = dict.fromkeys(query.format(*draw.sample(values, 3)) for _ in range(25))
     for sql in texts:
@@ -83,15 +83,24 @@ def test_equal_constants_are_not_taken_for_one(pair, lowered):
         "select count(*) from t a join t b using (wide) where a.k < {0}",
     ],
 )
-def test_launches_that_depend_on_a_constant_in_another_way_are_not_lent(pair, lowered, query):
+def test_launches_that_depend_on_a_constant_in_another_way_are_not_played_again(pair, lowered, query):
     for value in (2, 5, 3):
         pair.check(query.format(value))
     assert len(lowered) == 3
 
 
-def test_a_result_that_outgrows_the_lenders_room_is_planned_anew(pair, lowered):
+def test_a_result_that_outgrows_its_precedents_room_is_planned_anew(pair, lowered):
     for bound in (40, 90, 15_000, 9000):
         pair.check(f"select n, sum(k) from t where n < {bound} group by n")
+    assert len(lowered) == 2
+
+
+def test_a_precedent_gives_way_to_one_with_room_for_longer_strings(device, lowered):
+    with Pair(device, strict=True) as pair:
+        pair.run("create table t as select i as n, repeat('long', 9) || hash(i) as s from range(60000) r(i)")
+        for bound in (5, 900, 800, 700):
+            pair.check(f"select n, min(s) from t where n < {bound} group by n")
+        assert ("text",) in pair.ours.resident().select("encoding").fetchall()
     assert len(lowered) == 2
 
 
@@ -109,7 +118,7 @@ def test_zones_are_ruled_out_by_each_statements_own_constants(device):
     assert scanned == [200_000, 65_536, 131_072]
 
 
-def test_a_write_ends_the_loan_and_frees_the_old_dictionary(device, lowered):
+def test_a_write_ends_the_precedent_and_frees_the_old_dictionary(device, lowered):
     with Pair(device, strict=True) as pair:
         pair.run(TABLE.format(3000))
         pair.check("select sum(n) from t where word = 'w1'")
