@@ -4,7 +4,7 @@ import pytest
 from test_client import SET_UP, TOTAL
 
 import massively_duck
-from massively_duck.client import binding
+from massively_duck.client import binding, database
 from massively_duck.store.freshness.link import Link
 
 
@@ -86,3 +86,18 @@ def test_macros_are_listed_once_for_all_uses_until_one_changes(tmp_path, monkeyp
                 assert sorted(con.execute(query).fetchall()) == [(0,), (1,)]
             counts.append(sum("macro_definition" in sql for sql in listings))
     assert counts == [1, 1, 2]
+
+
+def test_sizes_are_asked_for_again_only_while_no_table_is_large(monkeypatch):
+    sent, rows = [], Link.rows
+    monkeypatch.setattr(Link, "rows", lambda link, sql, *rest: sent.append(sql) or rows(link, sql, *rest))
+    monkeypatch.setattr(database, "SIZES_LAST_S", 0)
+    with massively_duck.connect(device="none") as con:
+        monkeypatch.setattr(type(con._router), "worth_planning", lambda _, runs, rows: rows > 1000)
+        con.execute("CREATE TABLE t (v TINYINT)")
+        counts = []
+        for added in (10, 10, 2000, 10):
+            con.execute(f"INSERT INTO t SELECT 1 FROM range({added})")
+            con.execute(f"SELECT sum(v) + {len(counts)} FROM t").fetchall()
+            counts.append(sent.count(database._LARGEST))
+    assert counts == [1, 2, 3, 3]

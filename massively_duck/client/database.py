@@ -156,7 +156,9 @@ class Database:
         clock, schema, asked, rows = self._largest
         if clock != self.ledger.clock or not self.watch.private:
             now = time.monotonic()
-            if schema != self.ledger.schema or now - asked > SIZES_LAST_S:
+            # A table that was large enough to plan for is not asked whether it has grown.
+            may_have_grown = now - asked > SIZES_LAST_S and not self.gate.worth_planning(None, rows)
+            if schema != self.ledger.schema or may_have_grown:
                 with closing(self.keeper.cursor()) as link:
                     ((rows,),) = link.rows(_LARGEST)
                 self._largest = self.ledger.clock, self.ledger.schema, now, rows

@@ -44,8 +44,10 @@ def text_array(strings: Sequence[str]) -> pa.Array:
 
 
 def validity(nulls: NDArray[Any] | None) -> pa.Buffer | None:
-    """Arrow's validity bitmap, from one byte a row that is nonzero for NULL."""
-    return None if nulls is None else pa.py_buffer(np.packbits(nulls == 0, bitorder="little"))
+    """Arrow's validity bitmap, from one byte a row that is nonzero for NULL. None if no row is."""
+    if nulls is None or not np.count_nonzero(nulls):
+        return None
+    return pa.py_buffer(np.packbits(nulls == 0, bitorder="little"))
 
 
 def to_arrow(values: NDArray[Any], nulls: NDArray[Any] | None, sql_type: SqlType) -> pa.Array:
