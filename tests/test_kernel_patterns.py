@@ -118,7 +118,7 @@ def test_zones_are_ruled_out_by_each_statements_own_constants(device):
     assert scanned == [200_000, 65_536, 131_072]
 
 
-def test_a_write_ends_the_precedent_and_frees_the_old_dictionary(device, lowered):
+def test_a_write_ends_the_precedent_and_the_old_dictionary_is_freed(device, lowered):
     with Pair(device, strict=True) as pair:
         pair.run(TABLE.format(3000))
         pair.check("select sum(n) from t where word = 'w1'")

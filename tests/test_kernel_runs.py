@@ -138,7 +138,7 @@ def test_a_table_that_is_let_go_is_freed_without_the_garbage_collector(device):
             gc.enable()
 
 
-def test_unpinning_everything_gives_the_working_memory_back_too(device):
+def test_working_memory_is_freed_when_everything_is_unpinned(device):
     with Pair(device, strict=True) as pair:
         pair.run(f"create table t as select hash(i) % 100000 as k from range({ROWS}) r(i)")
         on = pair.ours._router.device
