@@ -26,7 +26,8 @@ test: lint
 test-gpu: $(VENV)/.dev$(CUDA)
 	$(BIN)/pytest -m gpu $(ARGS)
 
-# With separate allocations only the last tape is kept and no working memory is reused, so the tests of those are left out.
+# With separate allocations only the last tape is kept and no working memory is reused, and under the sanitizer memory
+# is freed late. The tests of those are left out.
 SANITIZED := $(BIN)/pytest -m gpu -p separate_allocations $(ARGS) \
 	tests/test_sql_cases.py tests/test_tpch.py tests/test_kernel_runs.py tests/test_kernel_patterns.py \
 	-k 'not (zonemap or a_repeat_plans or do_not_fit or is_freed or streamed_columns or comes_again)'
