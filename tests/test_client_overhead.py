@@ -4,8 +4,16 @@ import pytest
 from test_client import SET_UP, TOTAL
 
 import massively_duck
-from massively_duck.client import binding, database
+from massively_duck.client import binding, database, dispatch
 from massively_duck.store.freshness.link import Link
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The text of each question that the library asks DuckDB."""
+    texts, rows = [], Link.rows
+    monkeypatch.setattr(Link, "rows", lambda link, sql, *rest: texts.append(sql) or rows(link, sql, *rest))
+    return texts
 
 
 def test_small_work_under_auto_costs_no_statement_of_ours():
@@ -72,9 +80,7 @@ def test_an_aggregate_hidden_in_a_view_is_found_under_auto():
         assert con.last_decision.route == "zonemap"
 
 
-def test_macros_are_listed_once_for_all_uses_until_one_changes(tmp_path, monkeypatch):
-    listings, rows = [], Link.rows
-    monkeypatch.setattr(Link, "rows", lambda link, sql, *rest: listings.append(sql) or rows(link, sql, *rest))
+def test_macros_are_listed_once_for_all_uses_until_one_changes(tmp_path, sent):
     # A column with a virtual one's name has the macros searched for that name; a repeat has them searched for a clock.
     query = f"SELECT sum(v) FROM '{tmp_path}/v.csv' UNION ALL SELECT count(*) FROM log"
     with massively_duck.connect(device="none", route="zonemap", strict=True) as con:
@@ -84,14 +90,13 @@ def test_macros_are_listed_once_for_all_uses_until_one_changes(tmp_path, monkeyp
             con.execute(change)
             for _ in range(3):
                 assert sorted(con.execute(query).fetchall()) == [(0,), (1,)]
-            counts.append(sum("macro_definition" in sql for sql in listings))
+            counts.append(sum("macro_definition" in sql for sql in sent))
     assert counts == [1, 1, 2]
 
 
-def test_sizes_are_asked_for_again_only_while_no_table_is_large(monkeypatch):
-    sent, rows = [], Link.rows
-    monkeypatch.setattr(Link, "rows", lambda link, sql, *rest: sent.append(sql) or rows(link, sql, *rest))
+def test_sizes_are_asked_for_again_only_while_no_table_is_large(sent, monkeypatch):
     monkeypatch.setattr(database, "SIZES_LAST_S", 0)
+    monkeypatch.setattr(dispatch, "SLOW_MS", float("inf"))  # A shape that once stalled would be planned unasked.
     with massively_duck.connect(device="none") as con:
         monkeypatch.setattr(type(con._router), "worth_planning", lambda _, runs, rows: rows > 1000)
         con.execute("CREATE TABLE t (v TINYINT)")
