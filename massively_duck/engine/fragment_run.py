@@ -57,22 +57,24 @@ class FragmentRun:
         self._kernel_ms = self._compile_ms = 0.0
         self._kernels_compiled = 0
         self._queued: _Queued | None = None
-        with self._unless_partitions_may_fit():
+        try:
             self._queued = self._start(request)
+        except OutOfDeviceMemory:
+            if top_aggregate(plans.root) is None:
+                raise
 
     def finish(self) -> Outcome:
         """Waits for the rows. Raises `NotAccelerated` if a kernel's check has fired."""
         outcome = None
-        if self._queued is not None:
-            with self._unless_partitions_may_fit():
-                outcome = self._until_guards_hold(self._queued)
+        try:
+            outcome = self._queued and self._until_guards_hold(self._queued)
+        except OutOfDeviceMemory:
+            if top_aggregate(self._plans.root) is None:
+                raise
         outcome = outcome or self._in_fewest_partitions()
         outcome.kernel_ms, outcome.compile_ms = self._kernel_ms, self._compile_ms
         outcome.kernels_compiled, self.has_finished = self._kernels_compiled, True
         return outcome
-
-    def _unless_partitions_may_fit(self) -> contextlib.suppress:
-        return contextlib.suppress(*[OutOfDeviceMemory] * (top_aggregate(self._plans.root) is not None))
 
     def _in_fewest_partitions(self) -> Outcome:
         for count in _PARTITION_COUNTS[:-1]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -35,31 +36,33 @@ class Ordering:
             return table.slice(offset, count)
         import pyarrow.compute as pc
 
-        columns = [_without_views(column) for column in table.columns]
-        arrays, directions = [], []
+        if pa.string_view() in (types := table.schema.types):
+            plain = [pa.string() if pa.types.is_string_view(each) else each for each in types]
+            table = table.cast(pa.schema(zip(table.column_names, plain, strict=True)))
+        compared, directions = table, []
         for position, descending, nulls_first in self.keys:
-            column = columns[position]
-            if pa.types.is_dictionary(column.type):
-                column = column.chunk(0).indices if column.num_chunks == 1 else column.cast(column.type.value_type)
+            column, parts = table.column(position), []
             if column.null_count:
-                arrays.append(column.is_null())
-                directions.append(nulls_first)
-            if pa.types.is_floating(column.type):  # NaN is the greatest value, where Arrow always puts it last.
-                arrays.append(pc.is_nan(column))
-                directions.append(descending)
-            arrays.append(column)
-            directions.append(descending)
-        names = [str(number) for number in range(len(arrays))]
-        options = pc.SortOptions(
-            [(n, "descending" if d else "ascending") for n, d in zip(names, directions, strict=True)]
-        )
-        order = pc.call_function("sort_indices", [pa.Table.from_arrays(arrays, names)], options)
-        whole = pa.Table.from_arrays(columns, table.column_names)
-        return pc.call_function("take", [whole, order.slice(offset, count)])
+                parts.append((column.is_null(), nulls_first))
+            if pa.types.is_floating(types[position]):  # NaN is the greatest value, where Arrow always puts it last.
+                parts.append((pc.is_nan(column), descending))
+            elif pa.types.is_dictionary(types[position]):
+                codes = column.chunk(0).indices if column.num_chunks == 1 else column.cast(column.type.value_type)
+                parts.append((codes, descending))
+            for array, direction in parts:
+                directions.append((compared.num_columns, direction))
+                compared = compared.append_column("", array)
+            if not pa.types.is_dictionary(types[position]):
+                directions.append((position, descending))
+        order = pc.call_function("sort_indices", [compared], _sort_options(tuple(directions)))
+        return pc.call_function("take", [table, order.slice(offset, count)])
 
 
-def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
+@lru_cache(maxsize=256)
+def _sort_options(directions: tuple[tuple[int, bool], ...]) -> object:
+    import pyarrow.compute as pc
+
+    return pc.SortOptions([(pc.field(at), "descending" if descends else "ascending") for at, descends in directions])
 
 
 def split_ordering(remainder: Node, output: tuple[Ref, ...]) -> tuple[Ordering, Node, tuple[Ref, ...]] | None:

@@ -165,7 +165,7 @@ class Attempt:
     def _compute(self, planned: Planned[Prepared], binder: SessionBinder, validation: Validation) -> bool:
         """Sets `decision`, `tables` and `refusal`. False if a function that the plan calls has been overloaded."""
         session, (binding, values), evaluator = self.session, planned, binder.evaluator
-        signatures = binding.assumptions.signatures
+        signatures, confirm = binding.assumptions.signatures, session.overloads.confirm
         ordered = ordering_of(binding, evaluator) if self.delivery.takes_arrow else None
         direct = ordered[0] if ordered and ordered[0].picks else None
         is_direct, functions_stand = direct is not None and not direct.keys, None
@@ -173,17 +173,17 @@ class Attempt:
         try:
             query = PlannedQuery(binding.prepared, self.statement, sources, evaluator, session.route, values, is_direct)
             with session.database.start(query) as execution:
+                if execution.is_running and signatures:
+                    with suppress(duckdb.Error):  # It is met again below.
+                        functions_stand = confirm(session.connection, signatures, validation.solitude)
                 # A direct result has no statement to carry the validation.
                 if execution.is_running and ordered and (direct or binding.projection):
                     validation.check_early()
-                if execution.is_running and signatures:
-                    with suppress(duckdb.Error):  # It is met again below.
-                        functions_stand = session.overloads.confirm(session.connection, signatures)
                 self.decision, self.tables, self.refusal = execution.finish()
         finally:
             validation.close()
         if functions_stand is None:
-            return self.tables is None or not signatures or session.overloads.confirm(session.connection, signatures)
+            return self.tables is None or not signatures or confirm(session.connection, signatures, validation.solitude)
         return functions_stand
 
     def _deliver(self, validation: Validation) -> bool:

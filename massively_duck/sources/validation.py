@@ -67,6 +67,13 @@ class Validation:
         if self.is_optimistic and self._is_quiet is None:
             self._is_quiet = self._poller.is_quiet()
 
+    def solitude(self) -> int | None:
+        """As `Poller.solitude`. With no foreign connection there was no foreign statement, so it may spare that check."""
+        solitude = self._poller.solitude()
+        if solitude is not None and self.is_optimistic:
+            self._is_quiet = True
+        return solitude
+
     def close(self) -> None:
         """Takes the user's connection away from the sources, which a background load may keep."""
         self._snapshot.close()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import closing
 from functools import cache
 from time import monotonic
@@ -25,7 +25,7 @@ MOST_NAMES = 4096
 # are confirmed after a foreign statement, such as LOAD, and otherwise only this often.
 CONFIRMATION_LASTS_S = 1.0
 
-_OPERATORS = frozenset(name for name in BUILT_IN if not name.isidentifier())
+_COMMON = frozenset([*AGGREGATES, *(name for name in BUILT_IN if not name.isidentifier())])
 _CALLED = re.compile(r'"qname":\{"path":\["system","main",("(?:[^"\\]|\\.)*+")\]')
 
 
@@ -68,12 +68,13 @@ class Overloads:
         self.were_created = False  # Through this library, which is the only way into a private database.
         self._known: tuple[Hashable, dict[str, Signatures]] = None, {}
         self._confirmed: dict[str, float] = {}
+        self._confirmed_alone: dict[str, tuple[int | None, Signatures]] = {}  # With the solitude at that time.
 
     def look_up(self, connection: CountedConnection, names: set[str], state: Hashable | None) -> dict[str, Signatures]:
         """DuckDB is asked again once `state` has changed, and always if it is None."""
         known_state, known = self._known
         if state is None or state != known_state or len(known) > MOST_NAMES:
-            known = {}
+            known, self._confirmed_alone = {}, {}
             if state is not None:
                 self._known = state, known
         for name in names.difference(known):
@@ -82,15 +83,23 @@ class Overloads:
                 self._confirmed.setdefault(name, monotonic())
         return {name: known[name] for name in names}
 
-    def confirm(self, connection: CountedConnection, seen: Mapping[str, Signatures]) -> bool:
-        """Whether the signatures are still as seen. A foreign `create_function` leaves no other trace."""
+    def confirm(
+        self, connection: CountedConnection, seen: Mapping[str, Signatures], solitude: Callable[[], int | None]
+    ) -> bool:
+        """Whether the signatures are still as seen. A foreign `create_function` leaves no trace but its connection."""
         now = monotonic()
-        for name, found in seen.items():
-            if name in AGGREGATES or name in _OPERATORS:
-                if now - self._confirmed.setdefault(name, now) < CONFIRMATION_LASTS_S:
-                    continue
+        due = [
+            name
+            for name in seen
+            if name not in _COMMON or now - self._confirmed.setdefault(name, now) >= CONFIRMATION_LASTS_S
+        ]
+        alone = solitude() if due else None
+        for name in due:
+            if alone is None or self._confirmed_alone.get(name) != (alone, seen[name]):
+                if _signatures(connection, name) != seen[name]:
+                    self._known = None, {}
+                    return False
+                self._confirmed_alone[name] = alone, seen[name]
+            if name in _COMMON:
                 self._confirmed[name] = now
-            if _signatures(connection, name) != found:
-                self._known = None, {}
-                return False
         return True

@@ -137,6 +137,11 @@ class Poller:
         with self._lock:
             return self.was_quiet_at(*self._read_counter())
 
+    def solitude(self) -> int | None:
+        """A number that stays the same until a foreign connection is opened, or None if one may exist."""
+        ids = self._foreign_ids
+        return ids if self._is_still_alone() else None
+
     def was_quiet_at(self, query_id: int, finished: int) -> bool:
         """Whether only our statements ran before the one numbered `query_id`, which began after `finished` of ours."""
         if query_id - finished == self._foreign_statements:
