@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
@@ -16,6 +15,7 @@ from massively_duck.devices.cuda import Cuda
 from massively_duck.devices.device import Device
 from massively_duck.devices.host import HostMemory
 from massively_duck.devices.memory import DeviceError, DeviceMissing
+from massively_duck.devices.primary_context import gpu_index
 from massively_duck.machine import HostLimits
 
 logger = logging.getLogger(__name__)
@@ -36,10 +36,10 @@ def open_device(name: str, memory_limit: int | None, host: HostLimits | None = N
         device = _best_device(memory_limit)
     elif name in _HOST_DEVICES:
         device = _HOST_DEVICES[name](memory_limit)
-    elif gpu := re.fullmatch(r"cuda(?::([0-9]+))?", name):
+    elif (index := gpu_index(name)) is not None:
         if obstacle := _gpu_obstacle():
             raise DeviceMissing(obstacle)
-        device = Cuda(int(gpu[1] or 0), memory_limit)
+        device = Cuda(index, memory_limit)
         logger.info("Kernels run on %s", device.description)
     else:
         raise ValueError(f"device must be auto, cuda, cuda:N, cpu, emulator or none, not {name!r}")

@@ -6,7 +6,7 @@ import os
 import threading
 from types import TracebackType
 
-from massively_duck.devices import nvrtc, toolkit
+from massively_duck.devices import nvrtc, primary_context, toolkit
 from massively_duck.devices.memory import DeviceError, DeviceLost, DeviceMissing, OutOfDeviceMemory
 
 # CUDA's error codes. After a sticky one, every call in the process fails.
@@ -21,6 +21,7 @@ class CudaContext:
         """Raises `DeviceMissing`, with the cause and its remedy, unless kernels can run here."""
         self.index, self.process = index, os.getpid()
         self._outer = threading.local()
+        primary_context.open_early(f"cuda:{index}")
         try:
             import cupy
 
@@ -29,6 +30,7 @@ class CudaContext:
             # CuPy wraps the cause in a page of advice.
             cause = str(error.__cause__ or error).strip().rstrip(".")
             raise DeviceMissing(f"CuPy could not be imported: {cause}. {toolkit.cupy_remedy()}") from error
+        primary_context.wait(index)
         try:
             self.properties = self.runtime.getDeviceProperties(index)
             self.capability: int = 10 * self.properties["major"] + self.properties["minor"]

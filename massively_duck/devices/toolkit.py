@@ -25,14 +25,18 @@ _NVRTC_PACKAGES = {13: "nvidia-cuda-nvrtc==13.*", 12: "nvidia-cuda-nvrtc-cu12"}
 
 
 @functools.cache
-def driver_version() -> tuple[int, int] | None:
-    """The newest CUDA that the driver runs. Asking starts nothing."""
-    version = ctypes.c_int()
+def driver() -> ctypes.CDLL | None:
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
         return None
-    if driver.cuDriverGetVersion(ctypes.byref(version)):
+
+
+@functools.cache
+def driver_version() -> tuple[int, int] | None:
+    """The newest CUDA that the driver runs. Asking starts nothing."""
+    library, version = driver(), ctypes.c_int()
+    if library is None or library.cuDriverGetVersion(ctypes.byref(version)):
         return None
     return version.value // 1000, version.value % 1000 // 10
 

@@ -68,7 +68,7 @@ class Validation:
             self._is_quiet = self._poller.is_quiet()
 
     def solitude(self) -> int | None:
-        """As `Poller.solitude`. With no foreign connection there was no foreign statement, so it may spare that check."""
+        """As `Poller.solitude`. No foreign connection means no foreign statement, so it may spare that check."""
         solitude = self._poller.solitude()
         if solitude is not None and self.is_optimistic:
             self._is_quiet = True

@@ -72,33 +72,56 @@ class TableLoader:
         progress: Progress | None,
         pinning: bool = False,
     ) -> ResidentTable:
-        name = source.name
         try:
             check_columns(source, columns)
             with self._pool.lock:
-                self._pool.claims[task] = (name, columns)
+                self._pool.claims[task] = (source.name, columns)
             with self._tasks.turn(task):
-                self._pool.forget_other_lineage(source, version)
-                key = self._load_cached(task, source, version, columns, pinning)
-                reads = self._pool.reads(name, version, columns)
-                exported = [column for read in reads for column in read.columns]
-                while reads:
-                    # Popped, so that the columns that an append replaces are freed with it.
-                    self._load_read(reads.pop(0), task, source, version, progress, pinning)
-                self._promote(name, columns)
-                table = self._pool.lease(name, version, columns)
-            if table is None:
-                raise SourceChanged(f"{source.label} was dropped while it was being loaded.")
-            if not (pinning or self._device.runs_kernels) and any(c.streamed for c in table.columns.values()):
-                self._pool.drop_columns(name, [key for key, column in table.columns.items() if column.streamed])
-                raise OutOfDeviceMemory(f"The columns of {source.label} do not fit in memory_limit; raise it.")
-            if self._column_cache and key is not None and exported and key == self._column_cache.key(source, version):
-                self._column_cache.write_later(key, source, {column: table.columns[column] for column in exported})
-            return table
+                if task.background and (together := self._with_waiting_columns(source)) > set(columns):
+                    # What fails may be another load's column, which that load will report.
+                    with suppress(NotAccelerated, OutOfDeviceMemory):
+                        self._load(task, source, version, together, progress, pinning)
+                return self._load(task, source, version, columns, progress, pinning)
         finally:
             with self._pool.lock:
                 self._pool.claims.pop(task, None)
             self._tasks.end(task)
+
+    def _with_waiting_columns(self, source: Source) -> set[str]:
+        """What all of the table's loads want. One export of them costs less than one for each."""
+        if self._device.is_gpu:
+            self._copy_streams.open()  # More loads may come while it starts.
+        with self._pool.lock:
+            claims = [columns for name, columns in self._pool.claims.values() if name == source.name]
+        return {column for columns in claims for column in columns if column in source.columns}
+
+    def _load(
+        self,
+        task: LoadTask,
+        source: Source,
+        version: Version,
+        columns: Collection[str],
+        progress: Progress | None,
+        pinning: bool,
+    ) -> ResidentTable:
+        name = source.name
+        self._pool.forget_other_lineage(source, version)
+        key = self._load_cached(task, source, version, columns, pinning)
+        reads = self._pool.reads(name, version, columns)
+        exported = [column for read in reads for column in read.columns]
+        while reads:
+            # Popped, so that the columns that an append replaces are freed with it.
+            self._load_read(reads.pop(0), task, source, version, progress, pinning)
+        self._promote(name, columns)
+        table = self._pool.lease(name, version, columns)
+        if table is None:
+            raise SourceChanged(f"{source.label} was dropped while it was being loaded.")
+        if not (pinning or self._device.runs_kernels) and any(c.streamed for c in table.columns.values()):
+            self._pool.drop_columns(name, [key for key, column in table.columns.items() if column.streamed])
+            raise OutOfDeviceMemory(f"The columns of {source.label} do not fit in memory_limit; raise it.")
+        if self._column_cache and key is not None and exported and key == self._column_cache.key(source, version):
+            self._column_cache.write_later(key, source, {column: table.columns[column] for column in exported})
+        return table
 
     def _load_cached(
         self, task: LoadTask, source: Source, version: Version, columns: Collection[str], pinning: bool

@@ -196,7 +196,7 @@ def test_a_pin_that_cannot_fit_says_what_would(open_store, device):
 
 def test_a_pin_far_too_large_stops_early(open_store, monkeypatch):
     monkeypatch.setattr("massively_duck.storage.table_loader.PIN_OVERSHOOT_BYTES", 0)
-    monkeypatch.setattr(loader, "QUEUED_BYTES", 0)
+    monkeypatch.setattr(loader, "QUEUED_SLABS", 0)
     with pytest.raises(PinTooLarge, match="needs about 2,000,0"):
         open_store(1000).pin(table(), None, uninterrupted)
 

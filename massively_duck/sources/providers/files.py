@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName, quote_name, quote_text
+from massively_duck.plan.types import SqlType
 from massively_duck.sources.batches import export_list
 from massively_duck.sources.connection import CountedConnection
 from massively_duck.sources.export import Export, declining_if_unreadable, first_line, keeps_order
@@ -59,6 +60,7 @@ class Files(TableProvider):
         self._version = new_version()
         self._file_counts: list[int] = []  # Of each version in this lineage.
         self._files_by_rows: dict[int, int] = {}  # How many of the first files hold exactly so many rows.
+        self._last_scan: tuple[object, Mapping[str, SqlType]] = None, {}
         self._estimate = 0, 0  # So many of the first files hold about so many rows.
 
     def last_version(self) -> Version:
@@ -180,9 +182,9 @@ class Files(TableProvider):
             for opened, scan, offset in self._scans_after(listing, skip, held):  # noqa: B007
                 opened.wait_until_settled()
                 checks.enter_context(opened.unchanged(self.label))
-                with declining_if_unreadable(self.label):
-                    if types.items() <= sql_columns(*connection.bind(f"FROM {scan}")).items():
-                        break
+                scanned = (opened.files, scan), self._columns_of(connection, opened, scan)
+                if types.items() <= scanned[1].items():
+                    break
             else:
                 self._listing = None  # The columns are those of other files, so the next poll binds again.
                 raise SourceChanged(f"{self.label} changed while it was being planned.")
@@ -191,8 +193,17 @@ class Files(TableProvider):
             query = f"SELECT {export_list(types)} FROM {scan}" + (f" OFFSET {offset}" if offset else "")
             with closing(Export(connection, f"FROM ({query}) {select}" if select else query, self.label)) as export:
                 yield (reading := _CountedReading(export))
+        self._last_scan = scanned  # Only now is it certain that those files were the ones bound.
         if not select and reading.rows is not None:
             self._note_rows(version, skip + reading.rows)
+
+    def _columns_of(self, connection: CountedConnection, opened: FileListing, scan: str) -> Mapping[str, SqlType]:
+        """As the last export found them, since reading a large file's footer takes as long as exporting a column."""
+        scanned, columns = self._last_scan
+        if scanned == (opened.files, scan):
+            return columns
+        with declining_if_unreadable(self.label):
+            return sql_columns(*connection.bind(f"FROM {scan}"))
 
     def _scans_after(self, listing: FileListing, skip: int, held: int) -> Iterator[tuple[FileListing, str, int]]:
         """Ways to read the rows after `skip`, which fill `held` files if that is known. The cheapest comes first.

@@ -74,8 +74,9 @@ class ColumnEncoder:
         if self._type.name == "VARCHAR":
             self._chunks[start] = self._strings(start, plain_strings(array), on_device)
         else:
-            chunk = on_device and on_device.integers(array, self._type, start)
-            self._chunks[start] = chunk or self._uploaded(narrow(contiguous(array), self._type, start))
+            values = contiguous(array)  # One call, where staging each batch would hand the GIL over for each.
+            chunk = on_device and on_device.integers(values, self._type, start)
+            self._chunks[start] = chunk or self._uploaded(narrow(values, self._type, start))
 
     def _strings(self, start: int, array: pa.Array | pa.ChunkedArray, on_device: DeviceEncoder | None) -> Chunk[Buffer]:
         # Joined before the lock is taken, and not at all for text.

@@ -28,7 +28,6 @@ from massively_duck.storage.encoding.copy_streams import CopyStream, CopyStreams
 from massively_duck.storage.encoding.placement import Placement
 from massively_duck.storage.encoding.unpack import (
     as_arrow,
-    contiguous,
     has_narrow_integers,
     offsets_and_chars,
     physical_values,
@@ -123,24 +122,20 @@ class DeviceEncoder:
     def __init__(self, compiled: Compiled, placement: Placement, copy_streams: CopyStreams) -> None:
         self._compiled, self._placement, self._copy_streams = compiled, placement, copy_streams
 
-    def integers(self, array: pa.Array | pa.ChunkedArray, sql_type: SqlType, start: int) -> Chunk[Buffer] | None:
+    def integers(self, array: pa.Array, sql_type: SqlType, start: int) -> Chunk[Buffer] | None:
         """Not floats, whose sums depend on the order of their terms, nor values of 128 bits."""
         rows = len(array)
         if array.null_count == rows or sql_type.is_float or not has_narrow_integers(array.type):
             return None
-        # Bitmaps must be joined bit by bit, and values are joined as they are staged.
-        joined = array.null_count or not isinstance(array, pa.ChunkedArray)
-        arrays = [contiguous(part) for part in ([array] if joined else array.chunks) if len(part)]
-        parts = [physical_values(part, sql_type) for part in arrays]
-        work, validity = self._work(arrays[0], start, rows)
-        width, bias = parts[0].itemsize, 1 << 63 if parts[0].dtype.kind == "i" else 0
+        values = physical_values(array, sql_type)
+        work, validity = self._work(array, start, rows)
+        width, bias = values.itemsize, 1 << 63 if values.dtype.kind == "i" else 0
         work.scalars.update(width=width, bias=bias)
         scratch = work.reserve(values=rows * width, summaries=work.summary_bytes, **_sizes(validity))
         if not scratch:
             return None
         with self._copy_streams.borrow() as copy_stream:
-            copy_stream.send(scratch["values"], parts)
-            _send(copy_stream, scratch, validity)
+            _send(copy_stream, scratch, {"values": values, **validity})
             zones, step, strict = work.survey(copy_stream, sql_type)
         low, high = map(int, zones.bounds or ())
         dtype = code_dtype((high - low) // (step or 1))

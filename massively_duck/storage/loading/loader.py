@@ -29,13 +29,14 @@ SLAB_ROWS = 1 << 20
 SLAB_BYTES = 64 << 20
 
 # A kernel makes the same few calls for any number of rows, and needs no scratch on the host.
-DEVICE_SLAB_ROWS = 1 << 21
+DEVICE_SLAB_ROWS = 1 << 22
+DEVICE_SLAB_BYTES = 192 << 20
 
 # For fewer rows than this, NumPy is done before the kernel that encodes is loaded.
 ON_DEVICE_FROM_ROWS = 1 << 21
 
-# The reader waits while so many bytes of Arrow are queued. With each thread's scratch, this bounds host memory.
-QUEUED_BYTES = 384 << 20
+# The reader waits while so many full slabs are queued. With each thread's scratch, this bounds host memory.
+QUEUED_SLABS = 6
 
 # Encoding is bound by memory bandwidth and the GIL, and each thread holds scratch for a slab.
 MAX_THREADS = 16
@@ -53,8 +54,7 @@ class Loader:
     def __init__(self, placement: SpillingPlacement, copy_streams: CopyStreams, task: LoadTask) -> None:
         self._placement, self._copy_streams, self._task = placement, copy_streams, task
         self._host = placement.device.budget.host
-        self._most_queued = min(QUEUED_BYTES, int(self._host.memory * QUEUE_SHARE))
-        self._slab_bytes = min(SLAB_BYTES, int(self._host.memory * QUEUE_SHARE / 2))
+        self._size_slabs(SLAB_ROWS, SLAB_BYTES)
         self._pool: ThreadPoolExecutor | None = None
         self._queued: deque[tuple[Future[None], int]] = deque()
         self._queued_bytes = self._slabs_seen = 0
@@ -77,6 +77,7 @@ class Loader:
         expected, types, rows = source.estimated_rows(), source.columns, read.skip
         if self._placement.device.is_gpu and expected - rows >= ON_DEVICE_FROM_ROWS:
             self._kernel = self._placement.device.compile(ENCODE)
+            self._size_slabs(DEVICE_SLAB_ROWS, DEVICE_SLAB_BYTES)
         for name, old in read.columns.items():
             self._encoders[name] = ColumnEncoder(types[name], self._placement, self._copy_streams, expected, old)
         with source.read(version, list(read.columns), read.skip) as reading:
@@ -99,6 +100,11 @@ class Loader:
     def finish(self, name: str) -> Column:
         return self._encoders.pop(name).finish(self._run)
 
+    def _size_slabs(self, rows: int, nbytes: int) -> None:
+        room = int(self._host.memory * QUEUE_SHARE)
+        self._slab_rows, self._slab_bytes = rows, min(nbytes, room // 2)
+        self._most_queued = min(QUEUED_SLABS * nbytes, room)
+
     def _slabs(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Slab]:
         gathered: list[pa.RecordBatch] = []
         rows = nbytes = 0
@@ -109,7 +115,7 @@ class Loader:
                 gathered.append(batch)
                 rows += batch.num_rows
                 nbytes += batch.get_total_buffer_size()
-            if rows >= (SLAB_ROWS if self._kernel is None else DEVICE_SLAB_ROWS) or nbytes >= self._slab_bytes:
+            if rows >= self._slab_rows or nbytes >= self._slab_bytes:
                 slab, gathered, rows, nbytes = Slab(gathered, list(self._encoders)), [], 0, 0
                 yield slab
         if gathered:
