@@ -248,7 +248,7 @@ class Chooser:
         is_repeat, funds_ms = case.compile_credit_ms is not None, self._funds.available_ms(readiness.is_gpu)
         if not (is_repeat or readiness.is_gpu):
             # Without statistics a join's estimate may be far too high, and a CPU's gain leaves no room for that.
-            has_evidence &= seen_ms + unseen_ms <= max(funds_ms, balance.credit_ms)
+            has_evidence &= seen_ms + unseen_ms <= funds_ms
 
         waiting = case.choice(case.quick, "cheapest", case.quick_ms, upfront_ms)._replace(waits_for_columns=True)
         is_appended = all(table.appended for table in missing)
