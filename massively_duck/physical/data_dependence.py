@@ -15,7 +15,7 @@ from massively_duck.physical.zone_plan import zone_plan
 from massively_duck.plan.expressions import Call, Const, Expr, Parameter, Ref, parameters, refs, walk
 from massively_duck.plan.logic import MIRRORED
 from massively_duck.plan.names import TableName
-from massively_duck.plan.operators import Aggregate, Node, Project, Scan, Shared, TopPerGroup, Union
+from massively_duck.plan.operators import Aggregate, Node, Project, Scan, Shared, TopPerGroup, Union, Window
 from massively_duck.plan.traverse import expressions, nodes, operands
 from massively_duck.plan.types import SqlType
 from massively_duck.storage.conditions import Comparison, Condition, Junction, Operand
@@ -87,6 +87,8 @@ def _sorted_by(node: Node) -> Iterator[Expr]:
     """What kernels sort by, which they cannot do with text."""
     if isinstance(node, TopPerGroup):
         yield from (key.expr for key in node.order)
+    if isinstance(node, Window):
+        yield from (key.expr for _, call in node.calls for key in call.order)
     for _, call in node.aggregates if isinstance(node, Aggregate) else ():
         if AGGREGATES[call.name].sorts:
             yield from call.args
@@ -118,6 +120,8 @@ def _definitions(node: Node) -> Iterator[tuple[Ref, Expr]]:
         case Aggregate():
             yield from node.keys
             yield from ((ref, operand) for ref, call in node.aggregates for operand in operands(call))
+        case Window():
+            yield from ((ref, operand) for ref, call in node.calls for operand in operands(call.function))
         case Union() | Shared():
             for branch in node.inputs:
                 yield from zip(node.columns, branch.output, strict=True)

@@ -16,11 +16,24 @@ from massively_duck.physical import appending, grouping, joining, ranking, scans
 from massively_duck.physical.builder import Circumstances, PlanBuilder
 from massively_duck.physical.delivery import deliver
 from massively_duck.physical.plan import PhysicalPlan
+from massively_duck.physical.windows.lowering import window
 from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import Expr, Parameter, Ref, parameters, with_values
 from massively_duck.plan.names import TableName
-from massively_duck.plan.operators import Aggregate, Filter, Join, Node, Project, Scan, Shared, TopK, TopPerGroup, Union
+from massively_duck.plan.operators import (
+    Aggregate,
+    Filter,
+    Join,
+    Node,
+    Project,
+    Scan,
+    Shared,
+    TopK,
+    TopPerGroup,
+    Union,
+    Window,
+)
 from massively_duck.plan.traverse import expressions, map_expressions, nodes, rewrite
 from massively_duck.plan.types import BIGINT
 from massively_duck.storage.column import TableLayout
@@ -105,6 +118,8 @@ class _Lowering:
                 return thresholds.top_k(plan, self._pipeline(node.input), node)
             case TopPerGroup():
                 return ranking.top_per_group(plan, site, self._pipeline(node.input), node, self._rows(node.input))
+            case Window():
+                return window(plan, site, self._pipeline(node.input), node, self._estimator)
         raise NotAccelerated("unsupported_operator", f"Kernels do not run {type(node).__name__}.")
 
     def _use_shared(self, node: Shared) -> Pipeline:

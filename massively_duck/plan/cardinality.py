@@ -21,6 +21,7 @@ from massively_duck.plan.operators import (
     TopK,
     TopPerGroup,
     Union,
+    Window,
 )
 from massively_duck.plan.statistics import Statistics
 from massively_duck.plan.types import DATE, TICKS_PER_SECOND, TIMESTAMP
@@ -153,6 +154,8 @@ class Estimator:
                 return min(inputs[0], count if isinstance(count, int) else int(self._statistics.values[count.index]))
             case TopPerGroup():
                 return min(inputs[0], node.count * max(self.distinct(node.input, node.partition), 1.0))
+            case Window():
+                self._domains.update({ref: _Domain(id(node), inputs[0]) for ref, _ in node.calls})
         return sum(inputs)
 
     def _scan(self, scan: Scan) -> float:

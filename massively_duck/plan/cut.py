@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TypeGuard
 
+from massively_duck.plan.aggregate_lowering import lower_aggregates, needs_lowering
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import TRUE, Call, Const, Parameter, Ref, refs, substitute
-from massively_duck.plan.mode import lower_modes
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import (
     Aggregate,
@@ -22,7 +21,9 @@ from massively_duck.plan.operators import (
     TopK,
     TopPerGroup,
     Union,
+    Window,
 )
+from massively_duck.plan.partial_aggregates import over_reduced_rows
 from massively_duck.plan.passes.derive_parameters import DerivedParameters
 from massively_duck.plan.passes.inline_shared import inline_shared
 from massively_duck.plan.passes.prune_columns import prune_columns
@@ -33,15 +34,14 @@ from massively_duck.plan.types import BIGINT
 
 Unsupported = Callable[[Node], NotAccelerated | None]
 
-_BELOW_THE_CUT = (Scan, Filter, Project, Aggregate, Join, Union, Shared, TopK, TopPerGroup)
-_HEAVY = (Aggregate, TopPerGroup)
+_BELOW_THE_CUT = (Scan, Filter, Project, Aggregate, Join, Union, Shared, TopK, TopPerGroup, Window)
+_HEAVY = (Aggregate, TopPerGroup, Window)
 _CONSTRUCTS = {
     "Values": "A VALUES list or a SELECT without FROM",
     "TableFunction": "A table function",
     "Sort": "ORDER BY in a subquery",
     "Limit": "LIMIT in a subquery",
     "DistinctOn": "DISTINCT ON without a deciding order",
-    "Window": "A window function",
     "Unnest": "UNNEST",
     "SetOperation": "EXCEPT or INTERSECT",
 }
@@ -68,11 +68,16 @@ class Cut:
         if isinstance(node, Limit) and isinstance(ordered := _under_projections(node.input), Sort):
             self._limited = _under_projections(ordered.input)
         if _reduces(node) or (node is self._limited and isinstance(node, Join) and contains(node, _HEAVY)):
-            lowered = self._without_modes(node)
+            lowered = self._lowered(node)
             obstacle = self._obstacle(lowered) or self._shared_outside(node)
             if obstacle is None:
                 self.fragments.append(lowered)
                 return FragmentResult(node.output, len(self.fragments) - 1)
+            if isinstance(node, Aggregate) and (split := over_reduced_rows(node, self._numbering)):
+                known = len(self.fragments)
+                divided = self._divide(split)
+                if len(self.fragments) > known:
+                    return divided
             if isinstance(node, _HEAVY):
                 self.declined.append(obstacle)
         elif isinstance(node, DistinctOn):
@@ -82,11 +87,10 @@ class Cut:
             self._add_top_k(divided)
         return divided
 
-    def _without_modes(self, root: Node) -> Node:
-        """Only below the cut, since DuckDB's own arg_max breaks ties in no set order."""
-        if not any(map(_has_mode, nodes(root))):
+    def _lowered(self, root: Node) -> Node:
+        if not any(map(needs_lowering, nodes(root))):
             return root
-        lowered = rewrite(root, lambda node: lower_modes(node, self._numbering) if _has_mode(node) else node)
+        lowered = rewrite(root, lambda node: lower_aggregates(node, self._numbering))
         return select(prune_columns(inline_shared(lowered)), root.output)
 
     def _obstacle(self, node: Node) -> NotAccelerated | None:
@@ -163,15 +167,13 @@ def _uses(root: Node) -> Mapping[int, int]:
     return Counter(node.id for node in nodes(root) if isinstance(node, Shared))
 
 
-def _has_mode(node: Node) -> TypeGuard[Aggregate]:
-    return isinstance(node, Aggregate) and any(call.name == "mode" for _, call in node.aggregates)
-
-
 def _reduces(node: Node) -> bool:
     """Whether a fragment may end here: at a heavy operator, or above one at something that makes its result smaller."""
     match node:
         case Aggregate() | TopPerGroup():
             return True
+        case Window():  # Groups are mostly few, and DuckDB has them anyway.
+            return not contains(node.input, Aggregate)
         case Filter():
             return contains(node, _HEAVY) and not has_one_row(node.input)
         case Join(kind="inner" | "semi" | "anti"):

@@ -6,8 +6,20 @@ from collections.abc import Iterable, Sequence
 
 from massively_duck.plan.expressions import AggregateCall, Call, Const, Expr, Parameter, Ref, SortKey
 from massively_duck.plan.logic import MIRRORED, join_conditions
-from massively_duck.plan.operators import Aggregate, Filter, Join, Node, Project, Scan, Shared, TopK, TopPerGroup, Union
-from massively_duck.plan.remainder import FragmentResult, Limit, SetOperation, Sort, Window
+from massively_duck.plan.operators import (
+    Aggregate,
+    Filter,
+    Join,
+    Node,
+    Project,
+    Scan,
+    Shared,
+    TopK,
+    TopPerGroup,
+    Union,
+    Window,
+)
+from massively_duck.plan.remainder import FragmentResult, Limit, SetOperation, Sort
 from massively_duck.plan.render_expression import expression_sql
 
 _INFIX = {

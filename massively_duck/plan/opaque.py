@@ -12,8 +12,8 @@ from dataclasses import replace
 
 from massively_duck.plan.expressions import INEXPRESSIBLE, Call, Expr, Ref, opaque_function, refs, walk
 from massively_duck.plan.functions import CLOCKS, unplanned
-from massively_duck.plan.operators import Filter, Node, Project, Unary
-from massively_duck.plan.remainder import Limit, Sort, Window
+from massively_duck.plan.operators import Filter, Node, Project, Unary, Window
+from massively_duck.plan.remainder import Limit, Sort
 from massively_duck.plan.traverse import expressions, filtered, select
 
 _ENDS_A_QUERY = (Project, Filter, Sort, Limit, Window)

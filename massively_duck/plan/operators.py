@@ -170,3 +170,31 @@ class TopPerGroup(Unary):
 
     def _output(self) -> tuple[Ref, ...]:
         return (*self.input.output, self.rank)
+
+
+@dataclass(frozen=True, slots=True)
+class FrameBound:
+    """`words` is SQL, such as PRECEDING after an offset or CURRENT ROW without one."""
+
+    words: str
+    offset: Expr | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class WindowCall:
+    function: AggregateCall
+    partition: tuple[Expr, ...]
+    order: tuple[SortKey, ...]
+    unit: str = "RANGE"
+    start: FrameBound = FrameBound("UNBOUNDED PRECEDING")
+    end: FrameBound = FrameBound("CURRENT ROW")
+    exclude: str = ""
+    ignore_nulls: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Window(Unary):
+    calls: tuple[tuple[Ref, WindowCall], ...]
+
+    def _output(self) -> tuple[Ref, ...]:
+        return (*self.input.output, *(ref for ref, _ in self.calls))

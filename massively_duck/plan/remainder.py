@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from massively_duck.plan.expressions import AggregateCall, Expr, Parameter, Ref, SortKey
+from massively_duck.plan.expressions import Expr, Parameter, Ref, SortKey
 from massively_duck.plan.operators import Node, Unary
 
 
@@ -53,34 +53,6 @@ class DistinctOn(Unary):
 
     keys: tuple[Expr, ...]
     order: tuple[SortKey, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class FrameBound:
-    """`words` is SQL, such as PRECEDING after an offset or CURRENT ROW without one."""
-
-    words: str
-    offset: Expr | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class WindowCall:
-    function: AggregateCall
-    partition: tuple[Expr, ...]
-    order: tuple[SortKey, ...]
-    unit: str = "RANGE"
-    start: FrameBound = FrameBound("UNBOUNDED PRECEDING")
-    end: FrameBound = FrameBound("CURRENT ROW")
-    exclude: str = ""
-    ignore_nulls: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Window(Unary):
-    calls: tuple[tuple[Ref, WindowCall], ...]
-
-    def _output(self) -> tuple[Ref, ...]:
-        return (*self.input.output, *(ref for ref, _ in self.calls))
 
 
 @dataclass(frozen=True, slots=True)

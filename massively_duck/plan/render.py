@@ -10,19 +10,30 @@ from massively_duck.plan.expressions import AggregateCall, Expr, Ref
 from massively_duck.plan.logic import join_conditions
 from massively_duck.plan.names import TableName, quote_name
 from massively_duck.plan.opaque import has_opaque_calls
-from massively_duck.plan.operators import Aggregate, Filter, Join, Node, Project, Scan, Shared, TopK, TopPerGroup, Union
+from massively_duck.plan.operators import (
+    Aggregate,
+    Filter,
+    FrameBound,
+    Join,
+    Node,
+    Project,
+    Scan,
+    Shared,
+    TopK,
+    TopPerGroup,
+    Union,
+    Window,
+    WindowCall,
+)
 from massively_duck.plan.remainder import (
     DistinctOn,
     FragmentResult,
-    FrameBound,
     Limit,
     SetOperation,
     Sort,
     TableFunction,
     Unnest,
     Values,
-    Window,
-    WindowCall,
 )
 from massively_duck.plan.render_expression import aggregate_sql, amount_sql, builtin, expression_sql, order_sql
 from massively_duck.plan.types import BIGINT

@@ -24,6 +24,7 @@ from massively_duck.plan.expressions import (
 from massively_duck.plan.operators import (
     Aggregate,
     Filter,
+    FrameBound,
     Join,
     JoinKey,
     Node,
@@ -33,19 +34,10 @@ from massively_duck.plan.operators import (
     TopPerGroup,
     Unary,
     Union,
-)
-from massively_duck.plan.remainder import (
-    DistinctOn,
-    FrameBound,
-    Limit,
-    SetOperation,
-    Sort,
-    TableFunction,
-    Unnest,
-    Values,
     Window,
     WindowCall,
 )
+from massively_duck.plan.remainder import DistinctOn, Limit, SetOperation, Sort, TableFunction, Unnest, Values
 
 AnyNode = TypeVar("AnyNode", bound=Node)
 

@@ -14,7 +14,8 @@ from concurrent.futures.process import BrokenProcessPool
 from itertools import count
 from random import Random
 
-from tests.generated.queries import FORMS, zone_friendly
+from tests.generated.forms import FAMILIES, FORMS
+from tests.generated.queries import zone_friendly
 from tests.generated.tables import LARGE_SIZES, MEDIUM_SIZES, SMALL_SIZES
 from tests.generated.trial import Tally, run_trial, steps
 
@@ -24,10 +25,11 @@ SIZES = (MEDIUM_SIZES, SMALL_SIZES, MEDIUM_SIZES, LARGE_SIZES)
 def run_shape(options, number):
     """Whether plans were checked, and the tally of one shape, which depends only on the seed and its number."""
     draw = Random(f"{options.seed} {number}")
-    form = zone_friendly if options.route == "zonemap" else FORMS[number % len(FORMS)]
+    forms = FAMILIES.get(options.family, FORMS)
+    form = zone_friendly if options.route == "zonemap" else forms[number % len(forms)]
     check_plans = {"on": True, "off": False, "both": draw.random() < 0.5}[options.check_plans]
     os.environ["MASSIVELY_DUCK_TIER"] = options.tier
-    sizes = [draw.choice(SIZES[(number + number // len(FORMS) + n) % len(SIZES)]) for n in range(options.tables)]
+    sizes = [draw.choice(SIZES[(number + number // len(forms) + n) % len(SIZES)]) for n in range(options.tables)]
     planned = steps(form, draw, sizes, options.runs)
     tally = run_trial(planned, options.device, options.route, check_plans, options.memory_limit)
     tally.failures = [f"# Shape {number} of seed {options.seed}\n{script}" for script in tally.failures]
@@ -65,6 +67,7 @@ def run(options):
 
 def parse(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser.add_argument("--family", choices=FAMILIES, help="draw only these forms")
     parser.add_argument("--seed", type=int, default=0, help="decides every table and query")
     parser.add_argument("--device", default="cpu", help="where kernels run")
     parser.add_argument("--route", default="kernel", choices=("kernel", "zonemap"), help="the route under test")

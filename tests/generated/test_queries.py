@@ -11,18 +11,12 @@ import pytest
 
 from tests.generated import queries
 from tests.generated.constants import CLASSES
+from tests.generated.forms import FAMILIES
 from tests.generated.series import Series, Statement
 from tests.generated.tables import LARGE_SIZES, MEDIUM_SIZES, SMALL_SIZES
 from tests.generated.trial import Tally, run_trial, steps
 from tests.generated.verdict import judge
 from tests.oracle import Pair
-
-FAMILIES = {
-    "single_table": queries.SINGLE_TABLE,
-    "above": queries.ABOVE_THE_AGGREGATE,
-    "joins": queries.JOINS,
-    "constants": queries.CONSTANTS,
-}
 
 
 def served_share(device, route, forms, check_plans, shapes):

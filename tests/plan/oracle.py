@@ -5,7 +5,7 @@ from collections import Counter
 
 import duckdb
 
-from massively_duck.physical.support import unsupported_aggregate
+from massively_duck.codegen.aggregates.support import unsupported_aggregate
 from massively_duck.plan.evaluator import Settings
 from massively_duck.plan.expressions import Call, refs, walk
 from massively_duck.plan.functions import FunctionCatalog

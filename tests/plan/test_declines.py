@@ -2,7 +2,7 @@
 
 import pytest
 
-from massively_duck.physical.support import unsupported_aggregate
+from massively_duck.codegen.aggregates.support import unsupported_aggregate
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.functions import FunctionCatalog
 from massively_duck.plan.query import plan_query

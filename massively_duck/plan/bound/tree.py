@@ -20,18 +20,8 @@ from massively_duck.plan.functions import FunctionCatalog, unplanned
 from massively_duck.plan.logic import conjuncts
 from massively_duck.plan.names import TableName
 from massively_duck.plan.numbering import Numbering
-from massively_duck.plan.operators import Aggregate, JoinKind, Node, Scan, Shared, TopPerGroup, Union
-from massively_duck.plan.remainder import (
-    ONE_ROW,
-    DistinctOn,
-    Limit,
-    SetOperation,
-    Sort,
-    TableFunction,
-    Unnest,
-    Values,
-    Window,
-)
+from massively_duck.plan.operators import Aggregate, JoinKind, Node, Scan, Shared, TopPerGroup, Union, Window
+from massively_duck.plan.remainder import ONE_ROW, DistinctOn, Limit, SetOperation, Sort, TableFunction, Unnest, Values
 from massively_duck.plan.traverse import extend, filtered, select
 from massively_duck.plan.types import BIGINT, BOOLEAN
 

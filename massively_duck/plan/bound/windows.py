@@ -10,7 +10,7 @@ from massively_duck.plan.bound.scalars import ScalarImport, reject_collations
 from massively_duck.plan.bound.values import import_type
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import AggregateCall, Ref
-from massively_duck.plan.remainder import FrameBound, WindowCall
+from massively_duck.plan.operators import FrameBound, WindowCall
 
 _NAMES = "row_number rank percent_rank cume_dist ntile first_value last_value nth_value lead lag"
 _FUNCTIONS = {f"WINDOW_{name.upper()}": name for name in _NAMES.split()} | {"WINDOW_RANK_DENSE": "dense_rank"}

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from massively_duck.plan.expressions import AggregateCall, Ref, refs
 from massively_duck.plan.numbering import Numbering
-from massively_duck.plan.operators import Aggregate, Join, Node, Project, Scan, Shared, Union
+from massively_duck.plan.operators import Aggregate, Join, Node, Project, Scan, Shared, Union, Window
 from massively_duck.plan.properties import matches_at_most_once
-from massively_duck.plan.remainder import SetOperation, Window
+from massively_duck.plan.remainder import SetOperation
 from massively_duck.plan.traverse import expressions, rewrite, select, with_inputs
 from massively_duck.plan.types import BIGINT
 

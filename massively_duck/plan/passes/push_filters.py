@@ -23,9 +23,20 @@ from massively_duck.plan.logic import (
     replace_columns,
     terms,
 )
-from massively_duck.plan.operators import Aggregate, Filter, Join, JoinKey, JoinKind, Node, Project, TopPerGroup, Union
+from massively_duck.plan.operators import (
+    Aggregate,
+    Filter,
+    Join,
+    JoinKey,
+    JoinKind,
+    Node,
+    Project,
+    TopPerGroup,
+    Union,
+    Window,
+)
 from massively_duck.plan.properties import has_one_row, is_empty, matches_at_most_once
-from massively_duck.plan.remainder import Sort, Unnest, Window
+from massively_duck.plan.remainder import Sort, Unnest
 from massively_duck.plan.traverse import Descent, extend, filtered, with_inputs
 
 # Substituting through a chain of projections can double a predicate at each step.

@@ -9,8 +9,7 @@ from typing import Literal
 
 from massively_duck.plan.decline import NeedsConstant
 from massively_duck.plan.expressions import Call, Const, Expr, Ref, parameters, refs
-from massively_duck.plan.operators import Filter, Node, TopPerGroup
-from massively_duck.plan.remainder import Window
+from massively_duck.plan.operators import Filter, Node, TopPerGroup, Window
 from massively_duck.plan.traverse import contains, filtered, rewrite
 
 _FUNCTIONS: dict[str, Literal["row_number", "rank"]] = {"row_number": "row_number", "rank": "rank"}

@@ -11,7 +11,18 @@ from massively_duck.codegen.aggregates.registry import AGGREGATES
 from massively_duck.physical.grouping import AGGREGATES_A_PASS
 from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.expressions import AggregateCall, Call, Expr, Ref
-from massively_duck.plan.operators import Aggregate, Filter, Join, Node, Project, Scan, Shared, TopK, TopPerGroup
+from massively_duck.plan.operators import (
+    Aggregate,
+    Filter,
+    Join,
+    Node,
+    Project,
+    Scan,
+    Shared,
+    TopK,
+    TopPerGroup,
+    Window,
+)
 from massively_duck.plan.traverse import expressions
 from massively_duck.routing.cost.table_facts import TableFacts
 from massively_duck.sources.source import Source
@@ -123,6 +134,13 @@ class _Counter:
             case TopPerGroup():
                 self.units["sorted_row"] += self.rows(node.input)
                 self.work.pipelines += 2
+            case Window():
+                rows = self.rows(node.input)
+                orders = {(call.partition, call.order) for _, call in node.calls}
+                self.units["sorted_row"] += rows * len(orders)
+                self.units["grouped_update"] += rows * len(node.calls)
+                self._evaluate(expressions(node), rows)
+                self.work.pipelines += 2 * len(orders) + len(node.calls)
         for child in node.inputs:
             self.visit(child)
 

@@ -73,6 +73,7 @@ _HIDDEN_WRITERS = re.compile(r"json_execute_serialized_sql|d(?:b|sd)gen\b|start_
 _CALL = re.compile(r"\b(\w++)\"?\s*+\(")
 _AGGREGATES = frozenset({*aggregate_names.KNOWN, *aggregate_names.ALIASES, "row_number", "rank", "dense_rank"})
 _FUNCTIONS = re.compile(r"\bmd_(?:query|sum|avg|min|max|count|group_by|pin|unpin|explain|decisions|resident)\"?\s*\(")
+_REDUCES = re.compile(r"distinct|pivot|summarize|\bover\b")
 # Its values do nothing, so a loop of such inserts is judged once, by the words before them.
 _INSERT_OF_LITERALS = re.compile(
     r"(\s*+insert\s++into\s++[\w.]++\s*+(?:\([\w\s,]*+\)\s*+)?+values)(?:[\s\d(),.?]++|'[^']*+'|[-$]\d|null)++",
@@ -131,7 +132,7 @@ def _rules_for(word: str) -> list[tuple[re.Pattern[str], StatementKind, tuple[st
 def _may_aggregate(text: str) -> bool:
     if "(" in text and not _AGGREGATES.isdisjoint(_CALL.findall(text)):
         return True
-    return ("group" in text and "by" in text) or "distinct" in text or "pivot" in text
+    return ("group" in text and "by" in text) or _REDUCES.search(text) is not None
 
 
 def _nests_a_write(text: str, sql: str) -> bool:

@@ -1,4 +1,4 @@
-"""`mode` in terms of aggregates that kernels have."""
+"""Aggregates in terms of those that kernels have."""
 
 from __future__ import annotations
 
@@ -10,7 +10,16 @@ from massively_duck.plan.operators import Aggregate, Join, JoinKey, Node
 from massively_duck.plan.types import BIGINT
 
 
-def lower_modes(node: Aggregate, numbering: Numbering) -> Aggregate:
+def needs_lowering(node: Node) -> bool:
+    return isinstance(node, Aggregate) and any(call.name == "mode" for _, call in node.aggregates)
+
+
+def lower_aggregates(node: Node, numbering: Numbering) -> Node:
+    """Only for a node below the cut, since DuckDB's own arg_max breaks ties in no set order."""
+    return _lower_modes(node, numbering) if isinstance(node, Aggregate) and needs_lowering(node) else node
+
+
+def _lower_modes(node: Aggregate, numbering: Numbering) -> Aggregate:
     """Joins each row to the count of its group and value; the mode is the value of the first row with the most."""
     shared = numbering.share(node.input)
     source: Node = shared

@@ -1,0 +1,1 @@
+"""Window functions: a sort, and scans over the sorted rows."""

@@ -1,0 +1,3 @@
+"""Derived columns and unnested lists."""
+
+FORMS = ()

@@ -1,0 +1,3 @@
+"""Set operations, ASOF and range joins, generated rows and top-n."""
+
+FORMS = ()

@@ -1,0 +1,3 @@
+"""Ordered, approximate and nested aggregates."""
+
+FORMS = ()

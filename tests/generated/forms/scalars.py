@@ -1,0 +1,3 @@
+"""Strings, times and transcendental functions."""
+
+FORMS = ()
