@@ -74,8 +74,8 @@ def bench(
     suite: Annotated[
         list[str] | None,
         typer.Option(
-            help="lineitem, groupby, tpch, dashboard, clicks, cardinality, routing, residency, workloads or all; "
-            "several with commas.",
+            help="lineitem, groupby, tpch, dashboard, clicks, cardinality, analyst, routing, residency, workloads "
+            "or all; several with commas.",
             show_default="lineitem,groupby,tpch",
         ),
     ] = None,

@@ -12,6 +12,7 @@ from massively_duck.cli.bench.data import create_tables
 from massively_duck.cli.bench.options import Options
 from massively_duck.cli.bench.patterns import draw_values
 from massively_duck.cli.bench.queries import Call, Panel, Query, dashboard_panels, suite_queries
+from massively_duck.cli.units import format_ratio
 
 
 @pytest.fixture
@@ -161,11 +162,13 @@ def test_a_decline_counts_and_a_failure_loses_nothing_else(bench, monkeypatch, c
 def test_a_query_that_never_pays_back_counts_in_the_median():
     entries = [
         vars(measure.Measurement("s", "q", "", route="kernel", match=True, speedup=speedup, payback=payback))
+        | {"duckdb_ms": 8, "warm_ms": 8 / speedup}
         for speedup, payback in ((8, 2), (4, 6), (0.25, None))
     ]
     summary = results.summarise(entries)
     assert (summary["median_payback"], summary["slower"]) == (6, 1)
     assert summary["geometric_mean"] == pytest.approx(2)
+    assert f"{format_ratio(24 / 35)} in total" in results.summary_sentence(entries)
 
 
 @pytest.mark.parametrize(("suite", "count"), [("lineitem", 14), ("groupby", 10), ("tpch", 22), ("clicks", 18)])

@@ -28,6 +28,13 @@ def rows(values):
         ("select 'inf'::double a", "select '-inf'::double a", "rows"),
         ("select [1e0, 2e0] a", "select [1e0, 3e0] a", "rows"),
         ("select [1e0, null] a", "select [1e0] a", "rows"),
+        ("select {'k': 1, 'v': 1e0} a", "select {'k': 1, 'v': 1.00001e0} a", "rows"),
+        ("select {'k': 1, 'v': 1e0} a", "select {'k': 2, 'v': 1e0} a", "rows"),
+        ("select {'v': null::double} a", "select null::struct(v double) a", "rows"),
+        ("select map {'k': 1e0} a", "select map {'j': 1e0} a", "rows"),
+        ("select map {'k': 1e0} a", "select map {'k': 1e0, 'j': 1e0} a", "rows"),
+        ("select map {'k': [[1e0], [2e0]]} a", "select map {'k': [[1e0], [3e0]]} a", "rows"),
+        ("select [1e0, 2e0]::double[2] a", "select [1e0, 3e0]::double[2] a", "rows"),
         ("select 9007199254740993 a", "select 9007199254740992 a", "rows"),
         (f"select {2**127 - 1} a", f"select {2**127 - 2} a", "rows"),
         (rows("(1, 1), (1, 1), (2, 2)"), rows("(1, 1), (2, 2), (2, 2)"), "rows"),
@@ -48,6 +55,18 @@ def test_finds_a_difference(expected, actual, kind):
     [
         ("select 0.1e0 + 0.2e0 a", "select 0.3e0 a"),
         ("select [0.1e0 + 0.2e0] a", "select [0.3e0] a"),
+        *(
+            (f"select {nested.replace('?', '0.1e0 + 0.2e0')} a", f"select {nested.replace('?', '0.3e0')} a")
+            for nested in (
+                "{'k': 'x', 'v': ?}",
+                "row(1, ?)",
+                "map {'k': ?, 'j': null}",
+                "map {?: 1}",
+                "[[?], [], null]",
+                "[?]::double[1]",
+                "[{'m': map {1: [?]}}, null]",
+            )
+        ),
         ("select 'nan'::double a, 'infinity'::date d", "select 'nan'::double a, 'infinity'::date d"),
         ("select 1 a, 0.1e0 + 0.2e0 a", "select 1 a, 0.3e0 a"),
         (rows("(1, 'a'), (null, 'b')"), rows("(null, 'b'), (1, 'a')")),

@@ -75,7 +75,9 @@ def _canonical_order(columns: dict[str, pa.DataType]) -> str:
 
 
 def holds_floats(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_floating(kind.value_type if pa.types.is_list(kind) else kind))
+    if pa.types.is_union(kind):
+        return False  # Compared exactly.
+    return pa.types.is_floating(kind) or any(holds_floats(kind.field(at).type) for at in range(kind.num_fields))
 
 
 def _first_mismatch(judge: Any, columns: dict[str, pa.DataType], order: str) -> str | None:
@@ -94,7 +96,15 @@ def agreement(left: str, right: str, kind: pa.DataType) -> str:
     same = f"({left} is not distinct from {right})"
     if not holds_floats(kind):
         return same
-    if pa.types.is_list(kind):
+    if pa.types.is_map(kind):
+        close = agreement(f"map_entries({left})", f"map_entries({right})", pa.list_(kind.field(0).type))
+    elif pa.types.is_struct(kind):
+        fields = (
+            agreement(f"struct_extract_at({left}, {at})", f"struct_extract_at({right}, {at})", field.type)
+            for at, field in enumerate(kind, 1)
+        )
+        close = " and ".join([f"{left} is not null", f"{right} is not null", *fields])
+    elif pa.types.is_nested(kind):
         element = agreement("pair[1]", "pair[2]", kind.value_type)
         elements = f"list_bool_and([{element} for pair in list_zip({left}, {right})])"
         close = f"len({left}) = len({right}) and {elements}"

@@ -14,12 +14,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import duckdb
 
 from massively_duck.cli.bench.options import Options
 from massively_duck.cli.bench.queries import Panel, Query
+from massively_duck.cli.bench.shop import shop_recipes
 from massively_duck.cli.bench.tables import TPCH_TABLES, Recipe, recipes
 from massively_duck.cli.bench.user_queries import read_sql
 from massively_duck.cli.errors import CommandError
@@ -27,6 +28,10 @@ from massively_duck.cli.statements import split_input
 from massively_duck.plan.names import quote_text
 
 _TPCH_COLUMN = re.compile(r"(l|o|ps|p|c|s|n|r)_[a-z]+")
+
+# A set of tables with distinct names. The shop's have a folder and a database file of their own, since TPC-H has an
+# `orders` too.
+Dataset = Literal["bench", "shop"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,13 @@ class Database:
     tables: Sequence[str]
     is_file: bool
     words: frozenset[str] | None = None  # if given, TPC-H's tables have only the columns among them
+    dataset: Dataset = "bench"
+
+    @classmethod
+    def of_queries(cls, queries: Sequence[Query | Panel], options: Options) -> "Database":
+        """The generated tables that the queries read. They must be of suites that share their data."""
+        dataset: Dataset = "shop" if isinstance(queries[0], Query) and queries[0].suite == "analyst" else "bench"
+        return cls(tables_read(queries, options.scale, dataset), options.source == "file", dataset=dataset)
 
     @classmethod
     def of_columns_in(cls, texts: Iterable[str], options: Options) -> "Database":
@@ -45,30 +57,34 @@ class Database:
 
     def open(self, options: Options) -> tuple[str, Any]:
         """Its name, and a plain DuckDB connection to it. A file is opened read-only."""
-        return open_plain(self.tables, options, self.words) if self.tables else _open_users(options)
+        return open_plain(self.tables, options, self.words, self.dataset) if self.tables else _open_users(options)
 
 
-def tables_read(queries: Sequence[Query | Panel], scale: float) -> list[str]:
+def tables_read(queries: Sequence[Query | Panel], scale: float, dataset: Dataset = "bench") -> list[str]:
     words = {word for query in queries for word in re.findall(r"\w+", query.sql)}
-    return [table for table in (*TPCH_TABLES, *recipes(scale)) if table in words]
+    tpch = TPCH_TABLES if dataset == "bench" else ()
+    return [table for table in (*tpch, *_recipes(dataset, scale)) if table in words]
 
 
-def open_plain(tables: Sequence[str], options: Options, words: frozenset[str] | None = None) -> tuple[str, Any]:
+def _recipes(dataset: Dataset, scale: float) -> dict[str, Recipe]:
+    return shop_recipes(scale) if dataset == "shop" else recipes(scale)
+
+
+def open_plain(
+    tables: Sequence[str], options: Options, words: frozenset[str] | None = None, dataset: Dataset = "bench"
+) -> tuple[str, Any]:
     """A database that holds the tables: its name, and a plain DuckDB connection to it."""
     if options.source == "file":
         columns = " ".join(sorted(word for word in words or () if _TPCH_COLUMN.fullmatch(word)))
-        stem = f"bench-{zlib.crc32(columns.encode()):08x}" if words else "bench"
+        stem = f"{dataset}-{zlib.crc32(columns.encode()):08x}" if words else dataset
         name = str(_scale_folder(options.data, options.scale) / f"{stem}.duckdb")
         with duckdb.connect(name) as writer:
             held = {table for (table,) in writer.sql("select table_name from duckdb_tables()").fetchall()}
-            create_tables(writer, [table for table in tables if table not in held], options, words)
+            create_tables(writer, [table for table in tables if table not in held], options, words, dataset)
         return name, duckdb.connect(name, read_only=True)
     name = _memory_name()
     connection = duckdb.connect(name)
-    if options.source == "parquet":
-        _create_views(connection, tables, options, words)
-    else:
-        create_tables(connection, tables, options, words)
+    create_tables(connection, tables, options, words, dataset)
     return name, connection
 
 
@@ -98,19 +114,36 @@ def _columns(table: str, words: frozenset[str] | None) -> str:
 
 
 def create_tables(
-    connection: Any, tables: Sequence[str], options: Options, words: frozenset[str] | None = None
+    connection: Any,
+    tables: Sequence[str],
+    options: Options,
+    words: frozenset[str] | None = None,
+    dataset: Dataset = "bench",
 ) -> None:
-    folder = tpch_folder(options.data, options.scale, [table for table in tables if table in TPCH_TABLES])
-    generated = recipes(options.scale)
+    """Creates each as a table, or as a view over a file where its recipe or the source asks for one."""
+    generated = _recipes(dataset, options.scale)
+    folder = tpch_folder(options.data, options.scale, [table for table in tables if table not in generated]).absolute()
+    if dataset != "bench":
+        folder /= dataset
+        folder.mkdir(exist_ok=True)
 
     def create(table: str) -> None:
+        recipe = generated.get(table)
+        file_format = recipe.file_format if recipe else None
+        is_view = file_format is not None or options.source == "parquet"
         with connection.cursor() as cursor:
-            if table in generated:
-                with _row_numbers(cursor, generated[table]):
-                    cursor.execute(f"create table {table} as {generated[table].sql}").fetchall()
-            else:
-                query = f"select {_columns(table, words)} from {_parquet(folder, table)}"
-                cursor.execute(f"create table {table} as {query}").fetchall()
+            if recipe and not is_view:
+                with _row_numbers(cursor, recipe):
+                    cursor.execute(f"create table {table} as {recipe.sql}").fetchall()
+                return
+            file_format = file_format or "parquet"
+            path = folder / f"{table}.{file_format}"
+            if recipe and not path.exists():
+                with _published_in(folder) as scratch, _row_numbers(cursor, recipe):
+                    cursor.execute(f"copy ({recipe.sql}) to {quote_text(str(scratch / path.name))}").fetchall()
+            query = f"select {_columns(table, words)} from read_{file_format}({quote_text(str(path))})"
+            # A database file's view is replaced, since its folder may have moved.
+            cursor.execute(f"create {'or replace view' if is_view else 'table'} {table} as {query}").fetchall()
 
     # Side by side, since a small file has too few row groups to keep every core busy.
     with ThreadPoolExecutor() as pool:
@@ -139,17 +172,6 @@ def tpch_folder(data: Path, scale: float, tables: Sequence[str] = TPCH_TABLES) -
     return folder
 
 
-def _create_views(connection: Any, tables: Sequence[str], options: Options, words: frozenset[str] | None) -> None:
-    folder = tpch_folder(options.data, options.scale, [table for table in tables if table in TPCH_TABLES])
-    for table in tables:
-        if not (folder / f"{table}.parquet").exists():
-            recipe = recipes(options.scale)[table]
-            with _published_in(folder) as scratch, _row_numbers(connection, recipe):
-                connection.execute(f"copy ({recipe.sql}) to {_parquet(scratch, table)}").fetchall()
-        query = f"select {_columns(table, words)} from read_parquet({_parquet(folder, table)})"
-        connection.execute(f"create view {table} as {query}").fetchall()
-
-
 @contextmanager
 def _row_numbers(connection: Any, recipe: Recipe) -> Iterator[None]:
     # DuckDB scans a table on all cores, but range() on one.
@@ -171,10 +193,6 @@ def _scale_folder(data: Path, scale: float) -> Path:
     folder = data / f"sf{scale:g}"
     folder.mkdir(parents=True, exist_ok=True)
     return folder
-
-
-def _parquet(folder: Path, table: str) -> str:
-    return quote_text(str(folder / f"{table}.parquet"))
 
 
 def _find_tpchgen() -> str:

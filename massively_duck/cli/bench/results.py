@@ -119,6 +119,8 @@ def summarise(entries: Sequence[Entry]) -> dict[str, Any]:
         "accelerated": len(accelerated),
         "slower": sum(speedup < 1 for speedup in speedups),
         "geometric_mean": statistics.geometric_mean(speedups) if speedups else None,
+        "total_duckdb_ms": sum(entry["duckdb_ms"] for entry in matched),
+        "total_warm_ms": sum(entry["warm_ms"] for entry in matched),
         "median_payback": payback if math.isfinite(payback) else None,
         # Both over the queries that have literals.
         "median_new_ms": new_ms,
@@ -137,6 +139,7 @@ def summary_sentence(entries: Sequence[Entry]) -> str:
     parts = [counts]
     if summary["geometric_mean"] is not None:
         parts.append(f"geometric mean {format_ratio(summary['geometric_mean'])}")
+        parts.append(f"{format_ratio(summary['total_duckdb_ms'] / summary['total_warm_ms'])} in total")
     if summary["median_payback"] is not None:
         parts.append(f"median payback {format_number(summary['median_payback'])} queries")
     if summary["new_over_warm"] is not None:

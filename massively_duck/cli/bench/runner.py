@@ -19,7 +19,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 import massively_duck
 from massively_duck.cli.bench import dashboard, first_pass, fresh, residency, results, routing, user_queries
-from massively_duck.cli.bench.data import Database, tables_read
+from massively_duck.cli.bench.data import Database
 from massively_duck.cli.bench.measure import (
     Baseline,
     Measurement,
@@ -43,6 +43,7 @@ DATA_OF_SUITE = {
     "groupby": "group-by",
     "clicks": "click log",
     "cardinality": "cardinality",
+    "analyst": "web shop",
 }
 SUITES = (*DATA_OF_SUITE, "routing", "residency", "workloads")
 
@@ -177,7 +178,7 @@ def _check_patterns(names: Sequence[str], options: Options) -> None:
 def _database_of(queries: Sequence[Query | Panel], options: Options) -> Database:
     if isinstance(queries[0], Query) and queries[0].suite == user_queries.SUITE:
         return Database((), options.database is not None)
-    return Database(tables_read(queries, options.scale), options.source == "file")
+    return Database.of_queries(queries, options)
 
 
 def _queries_of(suite: str, options: Options) -> Sequence[Query | Panel]:

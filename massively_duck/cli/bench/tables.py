@@ -25,10 +25,11 @@ _DEVICES = ("phone", "desktop", "tablet", "tv")
 class Recipe(NamedTuple):
     rows: int
     sql: str  # reads row_numbers(i), a table of that many rows
+    file_format: str | None = None  # "parquet" or "csv" for a view over such a file, whatever the source
 
 
 def recipes(scale: float) -> dict[str, Recipe]:
-    groupby_rows, click_rows, sweep_rows = (_rows(rows, scale) for rows in (GROUPBY_ROWS, CLICK_ROWS, SWEEP_ROWS))
+    groupby_rows, click_rows, sweep_rows = (scaled_rows(rows, scale) for rows in (GROUPBY_ROWS, CLICK_ROWS, SWEEP_ROWS))
     tables = {
         "g1": Recipe(groupby_rows, _groupby_table(groupby_rows)),
         "clicks": Recipe(click_rows, _click_table(click_rows)),
@@ -63,7 +64,7 @@ def _click_table(rows: int) -> str:
     month_us = 30 * 86_400 * 1_000_000
 
     def word(seed: str) -> str:
-        return f"{_list(_WORDS)}[(hash({seed}) % {len(_WORDS)})::int + 1]"
+        return f"{sql_list(_WORDS)}[(hash({seed}) % {len(_WORDS)})::int + 1]"
 
     return f"""
         select
@@ -74,8 +75,8 @@ def _click_table(rows: int) -> str:
             'https://site' || site || '.example/' || {word("page")} || '/' || {word("-page")} || '-' || page as url,
             case when {_uniform(4, 100)} < 80 then ''
                 else {word("phrase")} || ' ' || {word("-phrase")} || ' ' || phrase end as search_phrase,
-            {_list(_BROWSERS)}[{_long_tail(5, len(_BROWSERS))}] as browser,
-            {_list(_DEVICES)}[{_long_tail(6, len(_DEVICES))}] as device,
+            {sql_list(_BROWSERS)}[{_long_tail(5, len(_BROWSERS))}] as browser,
+            {sql_list(_DEVICES)}[{_long_tail(6, len(_DEVICES))}] as device,
             (case when {_uniform(7, 100)} < 95 then 0 else {_long_tail(8, 20)} end)::smallint as ad_network,
             (320 + 16 * {_uniform(9, 140)})::smallint as screen_width,
             {_long_tail(10, 600_000)}::int as duration_ms
@@ -92,7 +93,7 @@ def _click_table(rows: int) -> str:
 
 def sweep_columns(scale: float) -> dict[str, dict[str, int]]:
     """For each table of the cardinality sweep, its key columns and how many keys each draws from."""
-    rows = _rows(SWEEP_ROWS, scale)
+    rows = scaled_rows(SWEEP_ROWS, scale)
     tables = {}
     for skew, spread_rows in (("uniform", rows), ("skewed", rows // 10)):
         counts = [*(count for count in _SWEEP_GROUPS if count < spread_rows), spread_rows]
@@ -116,7 +117,7 @@ def _sweep_table(name: str, columns: dict[str, int], rows: int) -> str:
         from (select i, hash(i * 16 + 1) as draw, {_uniform(2, 10)} > 0 as hot from row_numbers)"""
 
 
-def _rows(at_scale_one: int, scale: float) -> int:
+def scaled_rows(at_scale_one: int, scale: float) -> int:
     return max(1000, round(at_scale_one * scale))
 
 
@@ -133,5 +134,5 @@ def _long_tail(salt: int, count: int) -> str:
     return f"floor(pow({count + 1}, {_fraction(salt)}))::bigint"
 
 
-def _list(words: Iterable[str]) -> str:
-    return "[" + ", ".join(f"'{word}'" for word in words) + "]"
+def sql_list(words: Iterable[str | None]) -> str:
+    return "[" + ", ".join("null" if word is None else f"'{word}'" for word in words) + "]"
