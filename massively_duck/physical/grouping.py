@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from massively_duck.codegen.aggregates.registry import AGGREGATES
@@ -11,7 +12,7 @@ from massively_duck.codegen.aggregates.states import StateField, States
 from massively_duck.codegen.aggregates.update import SecondPass
 from massively_duck.codegen.arguments import Scratch
 from massively_duck.codegen.dependencies import Dependencies, underlying_ref
-from massively_duck.codegen.intrinsics import add_state, intrinsic
+from massively_duck.codegen.intrinsics import NONE, add_state, intrinsic
 from massively_duck.codegen.ir import FALSE, TRUE, U32, U64, Check, Term, and_then, literal, ne
 from massively_duck.codegen.keys import Digit, pack_keys
 from massively_duck.codegen.pipeline import MAX_ROWS, Expansion, Extent, NeedsRowNumbers, Pipeline, Reader, Row
@@ -24,6 +25,7 @@ from massively_duck.physical.slot_windows import SlotWindows
 from massively_duck.physical.slots import Demand, Slots, insert_keys
 from massively_duck.physical.sorting import Sorter
 from massively_duck.physical.strategies import choose_strategy
+from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import AggregateCall, Expr, Ref, refs
 from massively_duck.plan.operators import Aggregate
 from massively_duck.plan.traverse import expressions
@@ -36,6 +38,8 @@ AGGREGATES_A_PASS = 32
 _LEAST_ROWS = 2**16
 # A bit for each possible key beats a hash table's 20 bytes for each real one, until the bits are this many a row.
 _BITS_A_ROW, _ALWAYS_BITMAP = 128, 2**24
+# Groups' own words are hashed if they would be more than this many a row, since most would only be cleared.
+_WORDS_A_ROW, _ALWAYS_DENSE_WORDS = 8, 2**20
 
 _ONE = literal(1, U32)
 
@@ -140,6 +144,26 @@ class _Pass:
         with ir.only_if(live):
             ir.assign(is_first, insert_keys(program.row, inserter, exprs)[1])
         return ir.condition(is_first)
+
+    @contextmanager
+    def own_word(self, call: AggregateCall, index: Term, count: int, live: Term) -> Iterator[tuple[Term, Term]]:
+        plan, ir, demand, words = self._plan, self.program.ir, self._demand, self.slots * count
+        key = ir.let(U64, self.slot.to(U64) * count + index, "key")
+        most_dense = max(_ALWAYS_DENSE_WORDS, _WORDS_A_ROW * demand.rows)
+        if words <= min(most_dense, plan.target.largest_table_bytes // 4, MAX_ROWS):
+            with ir.only_if(live):
+                yield ir.array("words", U32, Scratch(4 * words, fill=0), words), key
+            return
+        estimate = min(demand.rows, demand.groups * count)
+        table = HashTable(plan, (self._site, call), estimate, min(demand.most_rows, words))
+        if 4 * table.slots > MAX_ROWS:  # Atomics take a position of 32 bits.
+            raise NotAccelerated("too_large", f"{call.name}() has too many groups.")
+        inserter = table.inserter(self.program)
+        table.allocate(stride=2)
+        with ir.only_if(live):
+            slot = ir.once(intrinsic("insert_key", inserter, key), "slot")
+            with ir.only_if(ne(slot, NONE)):
+                yield table.cell(ir, slot)
 
     def sort(self, digits: Sequence[Digit], live: Term, with_order: bool) -> Sorter:
         self._sorters.append(Sorter(self.program, digits, live, with_order=with_order))

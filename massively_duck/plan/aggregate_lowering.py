@@ -4,19 +4,44 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from massively_duck.plan.expressions import AggregateCall, substitute
+from massively_duck.plan.aggregates import IGNORE_ORDER
+from massively_duck.plan.expressions import AggregateCall, Call, substitute
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import Aggregate, Join, JoinKey, Node
-from massively_duck.plan.types import BIGINT
+from massively_duck.plan.types import BIGINT, BOOLEAN
 
 
 def needs_lowering(node: Node) -> bool:
-    return isinstance(node, Aggregate) and any(call.name == "mode" for _, call in node.aggregates)
+    return isinstance(node, Aggregate) and any(
+        _is_mode(call) or _plain(call) is not call for _, call in node.aggregates
+    )
 
 
 def lower_aggregates(node: Node, numbering: Numbering) -> Node:
-    """Only for a node below the cut, since DuckDB's own arg_max breaks ties in no set order."""
-    return _lower_modes(node, numbering) if isinstance(node, Aggregate) and needs_lowering(node) else node
+    """Only for a node below the cut, since DuckDB would break ties, add floats and estimate in another way."""
+    if not (isinstance(node, Aggregate) and needs_lowering(node)):
+        return node
+    node = replace(node, aggregates=tuple((ref, _plain(call)) for ref, call in node.aggregates))
+    return _lower_modes(node, numbering) if any(_is_mode(call) for _, call in node.aggregates) else node
+
+
+def _plain(call: AggregateCall) -> AggregateCall:
+    if call.name == "approx_quantile" and call.fraction is not None:
+        return _exact_quantile(call)
+    return replace(call, order=()) if call.order and call.name in IGNORE_ORDER else call
+
+
+def _exact_quantile(call: AggregateCall) -> AggregateCall:
+    """DuckDB's estimate leaves out NaN and infinite floats, and lies between two values if the type allows."""
+    if not call.type.is_float:
+        return replace(call, name="quantile_disc", order=())
+    finite = Call("isfinite", call.args, BOOLEAN)
+    wanted = finite if call.filter is None else Call("and", (call.filter, finite), BOOLEAN)
+    return replace(call, name="quantile_cont", order=(), filter=wanted)
+
+
+def _is_mode(call: AggregateCall) -> bool:
+    return call.name == "mode" and not call.distinct and not call.order
 
 
 def _lower_modes(node: Aggregate, numbering: Numbering) -> Aggregate:
@@ -25,7 +50,7 @@ def _lower_modes(node: Aggregate, numbering: Numbering) -> Aggregate:
     source: Node = shared
     aggregates = []
     for ref, call in node.aggregates:
-        if call.name == "mode" and not call.distinct:
+        if _is_mode(call):
             again, renamed = numbering.copy(shared)
             exprs = tuple(dict.fromkeys((*(expr for _, expr in node.keys), *call.args)))
             columns, count = numbering.like(exprs), numbering.column(BIGINT)

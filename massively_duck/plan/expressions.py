@@ -103,7 +103,7 @@ Split = Literal["never", "always", "if_not_null", "if_count_is_shared"]
 class AggregateCall:
     """An aggregate by its canonical name. A quantile has one argument and one `fraction`.
 
-    One with an `order` is never below the cut. `split` says when DuckDB computes an avg as sum / count.
+    Below the cut only one that picks a row has an `order`. `split` says when DuckDB computes an avg as sum / count.
     """
 
     name: str

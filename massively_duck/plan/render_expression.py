@@ -83,6 +83,9 @@ def aggregate_sql(call: AggregateCall, names: Mapping[Ref, str], ignore_nulls: b
     name, args = call.name, [expression_sql(arg, names) for arg in call.args]
     if name == "count_tuples":
         name, args = "count", [builtin("row", *args)]
+    if name == "string_agg" and isinstance(text_of := call.args[0], Call) and text_of.name == "cast":
+        # It casts for itself, and under DISTINCT may be ordered only by what it is given.
+        args[0] = expression_sql(text_of.args[0], names) if call.distinct else args[0]
     if call.fraction is not None:
         fraction = _constant_sql(call.fraction)
         args.append(builtin("-", fraction) if call.descending else fraction)
@@ -90,7 +93,10 @@ def aggregate_sql(call: AggregateCall, names: Mapping[Ref, str], ignore_nulls: b
     if call.order:
         words.append(order_sql(call.order, names))
     text = builtin(name, " ".join(words + ["IGNORE NULLS"] * ignore_nulls))
-    return text if call.filter is None else f"{text} FILTER (WHERE {expression_sql(call.filter, names)})"
+    if call.filter is not None:
+        text += f" FILTER (WHERE {expression_sql(call.filter, names)})"
+    # With one fraction it widens some types that it keeps with a list of them.
+    return f"CAST({text} AS {call.type.sql})" if name == "approx_quantile" and call.fraction else text
 
 
 def _call_sql(call: Call, names: Mapping[Ref, str]) -> str:

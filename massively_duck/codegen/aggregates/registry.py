@@ -5,20 +5,20 @@ A definition adds one row to its states, and returns the reader of a group's res
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from massively_duck.codegen.aggregates import moments, quantiles
+from massively_duck.codegen.aggregates import hyperloglog, moments, picks, quantiles, times
 from massively_duck.codegen.aggregates.update import Pass, SecondPass, Update, as_result
-from massively_duck.codegen.coding import encode, optional
+from massively_duck.codegen.coding import encode
 from massively_duck.codegen.exact import bitwise_range, computed
 from massively_duck.codegen.intrinsics import intrinsic
-from massively_duck.codegen.ir import F64, I32, I128, U64, U128, Term, eq, ne, negated, select, zero
+from massively_duck.codegen.ir import F64, I128, U64, U128, Term, eq, ne, negated
 from massively_duck.codegen.pipeline import Reader, Row
-from massively_duck.codegen.relations import less
 from massively_duck.codegen.values import Integer, Real, Value, as_condition, as_integer, boolean
 from massively_duck.plan.aggregates import average_precision
 from massively_duck.plan.expressions import AggregateCall
@@ -30,13 +30,13 @@ class Definition(NamedTuple):
     define: Define
     takes: Callable[[AggregateCall], bool] = lambda call: True  # Asked only of types that can be resident.
     ignores_distinct: bool = False  # Repeats change nothing.
-    skips_nulls: bool = True
+    takes_nulls: int = 0  # So many leading arguments may be NULL in a row that counts.
     updates: int = 1  # Running values for each row, on either engine.
     sorts: bool = False
 
     def apply(self, scan: Pass, call: AggregateCall) -> Reader | SecondPass:
         call = replace(call, distinct=False) if self.ignores_distinct else call
-        return self.define(Update(scan, call, self.skips_nulls))
+        return self.define(Update(scan, call, self.takes_nulls))
 
 
 def _count(update: Update) -> Reader:
@@ -53,6 +53,8 @@ def _sum(update: Update) -> Reader:
 
 def _average(update: Update) -> Reader:
     (value,) = update.values
+    if not _of_a_number(update.call):
+        return (times.average_interval if value.type.name == "INTERVAL" else times.average_moment)(update)
     count = update.count()
     total = update.exact_total(value) if isinstance(value, Integer) else update.checked_float_total(value.term)
     extra_bits = int(np.finfo(average_precision(value.type)).nmant) - 52
@@ -68,36 +70,11 @@ def _average(update: Update) -> Reader:
     return read
 
 
-def _at_best_row(update: Update, compare: Callable[[Row], Term]) -> Reader:
-    """The first argument, at the row that beats the group's others."""
-    best, source, argument = update.best_row(compare), update.row.pipeline, update.call.args[0]
-
-    def read(group: Row) -> Value:
-        link = best(group)
-        return optional(group.ir, link, lambda: group.fetch(source, link - 1).evaluate(argument))
-
-    return read
-
-
-def _by_last_argument(update: Update) -> Reader:
-    own, argument, least = update.values[-1], update.call.args[-1], update.call.name.endswith("min")
-
-    def compare(other: Row) -> Term:
-        x, y = (own, other.evaluate(argument)) if least else (other.evaluate(argument), own)
-        return select(less(other, x, y), -1, less(other, y, x).to(I32))
-
-    return _at_best_row(update, compare)
-
-
 def _extreme(update: Update) -> Reader:
     encoded = encode(update.ir, update.values[0])
     if encoded is None or encoded[1].span >= 2**64:
-        return _by_last_argument(update)
+        return picks.by_comparing(update)
     return update.extreme(*encoded, greatest=update.call.name == "max")
-
-
-def _any_value(update: Update) -> Reader:
-    return _at_best_row(update, lambda other: zero(I32))
 
 
 def _all_or_any(update: Update) -> Reader:
@@ -133,21 +110,31 @@ def _of_a_number(call: AggregateCall) -> bool:
     return kind.is_exact_number or kind.is_float or kind.name == "BOOLEAN"
 
 
-def _with_arguments(count: int) -> Callable[[AggregateCall], bool]:
-    return lambda call: len(call.args) == count
+def _has_an_average(call: AggregateCall) -> bool:
+    return _of_a_number(call) or call.type == call.args[0].type
 
+
+_PICK = Definition(picks.define, ignores_distinct=True, updates=4)
 
 AGGREGATES: dict[str, Definition] = {
     **dict.fromkeys(("count_star", "count", "regr_count"), Definition(_count)),
-    "count_tuples": Definition(_count, skips_nulls=False),
+    "count_tuples": Definition(_count, takes_nulls=sys.maxsize),
     "count_if": Definition(_sum),
     "sum": Definition(_sum, _of_a_number),
-    "avg": Definition(_average, _of_a_number),
-    **dict.fromkeys(("min", "max"), Definition(_extreme, _with_arguments(1), ignores_distinct=True)),
-    **dict.fromkeys(
-        ("arg_min", "arg_max"), Definition(_by_last_argument, _with_arguments(2), ignores_distinct=True, updates=4)
+    "avg": Definition(_average, _has_an_average),
+    **dict.fromkeys(("min", "max"), Definition(_extreme, ignores_distinct=True)),
+    **dict.fromkeys(("arg_min", "arg_max"), _PICK),
+    **dict.fromkeys(("arg_min_null", "arg_max_null"), _PICK._replace(takes_nulls=1)),
+    **dict.fromkeys(("arg_min_nulls_last", "arg_max_nulls_last"), _PICK._replace(takes_nulls=2)),
+    **dict.fromkeys(("first", "last"), _PICK._replace(takes_nulls=1)),
+    "any_value": _PICK._replace(updates=1),
+    # DISTINCT would first merge the strings that a default collation holds equal.
+    "approx_count_distinct": Definition(
+        hyperloglog.define,
+        lambda call: not (call.distinct and call.args[0].type.name == "VARCHAR"),
+        ignores_distinct=True,
+        updates=2,
     ),
-    "any_value": Definition(_any_value, ignores_distinct=True),
     **dict.fromkeys(("bool_and", "bool_or"), Definition(_all_or_any, ignores_distinct=True)),
     **dict.fromkeys(("bit_and", "bit_or"), Definition(_bits, ignores_distinct=True)),
     "bit_xor": Definition(_bits),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Protocol
@@ -62,6 +63,13 @@ class Pass(Protocol):
     def is_first(self, call: AggregateCall, live: Term) -> Term:
         """Whether this is the one live row of its group that stands for these arguments."""
 
+    def own_word(
+        self, call: AggregateCall, index: Term, count: int, live: Term
+    ) -> AbstractContextManager[tuple[Term, Term]]:
+        """A block for live rows. It is given the array and position of one of `count` words of 32 bits, which belong to
+        this call and the row's group, and start at zero.
+        """
+
     def sort(self, digits: Sequence[Digit], live: Term, with_order: bool) -> SortedRows: ...
 
 
@@ -71,13 +79,13 @@ class Update:
     A method adds the row to a state, and returns the function that reads that state for a group.
     """
 
-    def __init__(self, scan: Pass, call: AggregateCall, skips_nulls: bool = True) -> None:
+    def __init__(self, scan: Pass, call: AggregateCall, takes_nulls: int = 0) -> None:
         self.scan, self.call = scan, call
         self.row, self.ir = scan.program.row, scan.program.ir
         # As in DuckDB, FILTER does not guard the arguments' errors.
         self.values = self.row.evaluate_all(call.args)
         wanted = TRUE if call.filter is None else is_true(self.row.evaluate(call.filter))
-        live = self.live = self.ir.condition(both(wanted, *(negated(v.null) for v in self.values if skips_nulls)))
+        live = self.live = self.ir.condition(both(wanted, *(negated(v.null) for v in self.values[takes_nulls:])))
         if call.distinct:
             self.live = self.ir.remember(("distinct", call.args, live), lambda: scan.is_first(call, live))
 

@@ -5,26 +5,28 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from massively_duck.plan.aggregates import ALIASES, COUNTS, KNOWN
+from massively_duck.plan.aggregates import ALIASES, COUNTS, KNOWN, wanted_count
 from massively_duck.plan.bound.document import Json, require_unset
 from massively_duck.plan.bound.scalars import ScalarImport, reject_collations
 from massively_duck.plan.bound.values import import_type, import_value
-from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.expressions import FALSE, AggregateCall, Call, Const, Expr, Ref
+from massively_duck.plan.decline import NeedsConstant, NotAccelerated
+from massively_duck.plan.expressions import FALSE, AggregateCall, Call, Const, Expr, Ref, parameters
 from massively_duck.plan.logic import call
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import Aggregate, Node, Project, Union
 from massively_duck.plan.passes.split_averages import with_splits
 from massively_duck.plan.remainder import ONE_ROW
 from massively_duck.plan.traverse import extend
-from massively_duck.plan.types import BIGINT, DOUBLE
+from massively_duck.plan.types import BIGINT, DOUBLE, SqlType
 
 _QUANTILES = frozenset({"median", "quantile_cont", "quantile_disc"})
 _COLLATING = _QUANTILES | {"mode", "histogram", "entropy"}
 _NORMAL_FORMS = frozenset({"normalized_interval", "lower", "strip_accents", "nfc_normalize"})
 _INTERPOLATED = frozenset({"DATE", "TIME", "INTERVAL"})
 # Only as many arguments as this give one value; more ask for a list of the first n.
-_ARGUMENTS = {"min": 1, "max": 1, "arg_min": 2, "arg_max": 2}
+_ARGUMENTS = {"min": 1, "max": 1, "arg_min": 2, "arg_max": 2, "arg_min_nulls_last": 2, "arg_max_nulls_last": 2}
+# DISTINCT compares the arguments of these by their collation, which the plan does not spell out.
+_COLLATING_IF_DISTINCT = frozenset({"list", "string_agg", "approx_count_distinct"})
 
 
 def spellings(key: Expr) -> list[Expr]:
@@ -99,10 +101,14 @@ class GroupingImport:
             self._scalars.optional(entry["filter"], self._columns),
             order=self._scalars.order((entry["order_bys"] or {}).get("orders", ()), self._columns),
         )
+        if aggregate.distinct and name in _COLLATING_IF_DISTINCT:
+            reject_collations(entry["children"], name)
+        if (count := wanted_count(aggregate)) and parameters(count):
+            raise NeedsConstant(*(parameter.index for parameter in parameters(count)))
         if name == "first" and entry["alias"] == "__collated_group":
             # Intervals and collated strings are grouped in a normal form, and one row's spelling stands for the group.
             return self._column(replace(aggregate, name="any_value"))
-        if name in _QUANTILES:
+        if name in _QUANTILES or (name == "approx_quantile" and aggregate.args[0].type.can_be_resident):
             return self._quantiles(aggregate, entry)
         return self._column(_count(aggregate) if name == "count" else aggregate)
 
@@ -117,9 +123,9 @@ class GroupingImport:
         is_list = entry["return_type"]["id"] == "LIST" and aggregate.type != kind
         value_type = import_type(entry["return_type"]["type_info"]["child_type"]) if is_list else aggregate.type
         values = []
-        for fraction in map(import_value, data["quantiles"]):
+        for fraction in map(_approximate_fraction if name == "approx_quantile" else import_value, data["quantiles"]):
             assert isinstance(fraction, Const)
-            descending = data["desc"]
+            descending = name != "approx_quantile" and data["desc"]
             if descending and fraction.value == 0:  # SQL asks for descending order by a minus sign.
                 fraction, descending = Const(1.0, DOUBLE), False
             one = replace(aggregate, name=name, args=aggregate.args[:1], type=value_type)
@@ -130,6 +136,11 @@ class GroupingImport:
         listed = call("case", [call("is_null", values[:1]), Const(None, aggregate.type), whole], aggregate.type)
         self._computed.append((self._numbering.column(aggregate.type), listed))
         return self._computed[-1][0]
+
+
+def _approximate_fraction(fraction: float) -> Expr:
+    """DuckDB holds it as a FLOAT, whose first seven places are those that were written."""
+    return Const(round(fraction * 10**7), SqlType("DECIMAL", 8, 7))
 
 
 def _count(count: AggregateCall) -> AggregateCall:
