@@ -17,12 +17,12 @@ from massively_duck.codegen.arguments import Argument, Array, Constant, Derived,
 from massively_duck.devices import kernel
 from massively_duck.devices.device import Compiled, Launch, Stream
 from massively_duck.devices.memory import Buffer
-from massively_duck.engine.launches import Setter, compiled_launch, interpreted_launch
+from massively_duck.engine.launches import Setter, compiled_launch, fixed_launch, interpreted_launch
 from massively_duck.engine.memory_map import MemoryMap, Uploads, memories_of
 from massively_duck.engine.outcome import Outcome
 from massively_duck.engine.results import read_large_result, small_result
 from massively_duck.engine.workspace import Workspace
-from massively_duck.physical.plan import LaunchStep, PhysicalPlan, SortStep
+from massively_duck.physical.plan import FixedStep, LaunchStep, PhysicalPlan, SortStep
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.names import TableName
@@ -73,6 +73,8 @@ class CommandBuffer:
                     )
             if isinstance(step, LaunchStep):
                 self._add_launch(step, next(compiled), memory, workspace, threads)
+            elif isinstance(step, FixedStep):
+                self._add_fixed(step, next(compiled), memory, workspace, threads)
             else:
                 counted, order = (None if m is None else _unowned(memory.buffer(m)) for m in (step.counted, step.order))
                 work = partial(_sort, stream, step, _unowned(memory.buffer(step.keys)), counted, order)
@@ -116,6 +118,15 @@ class CommandBuffer:
         nbytes = sum(term.type.size * array.length for term, array in arrays if isinstance(array, Array))
         work = partial(workspace.stream.launch, launch)
         self._commands.append(_Command(step.program.name, work, True, launch, step.rows, nbytes))
+
+    def _add_fixed(
+        self, step: FixedStep, compiled: Compiled, memory: MemoryMap, workspace: Workspace, cores: int
+    ) -> None:
+        device, values = workspace.device, [_fixed(each, False, memory) for each in step.arguments]
+        if self.is_interpreted:
+            compiled = device.compile(step.kernel).result()
+        launch = fixed_launch(step, compiled, values, device, cores)
+        self._commands.append(_Command(step.label, partial(workspace.stream.launch, launch)))
 
     def start(self, workspace: Workspace, values: ParameterValues, evaluator: Evaluator, trace: bool) -> None:
         stream = workspace.stream

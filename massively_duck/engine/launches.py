@@ -14,7 +14,7 @@ from massively_duck.codegen.interpreter.assembler import assemble
 from massively_duck.devices.device import Compiled, Device, Launch
 from massively_duck.devices.kernel import Argument, Array, Field, Kernel, field_writer, pack_arguments
 from massively_duck.engine.workspace import Workspace
-from massively_duck.physical.plan import LaunchStep
+from massively_duck.physical.plan import FixedStep, LaunchStep
 
 # Starting a host thread takes about as long as scanning this many rows.
 _ROWS_A_CORE = 2**15
@@ -50,6 +50,11 @@ def compiled_launch(
     blocks = _blocks(device, kernel, step.rows, threads, step.shared_bytes, cores)
     launch = device.prepare(kernel, values, blocks, threads, step.shared_bytes)
     return PreparedLaunch(launch, launch.setter)
+
+
+def fixed_launch(step: FixedStep, kernel: Compiled, values: list[Argument], device: Device, cores: int) -> Launch:
+    threads = device.shape.threads
+    return device.prepare(kernel, values, _blocks(device, kernel, step.rows, threads, 0, cores), threads)
 
 
 def interpreted_launch(

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from massively_duck.codegen.arguments import Array, ColumnPart, Constant, Counter, Memory, Scratch
 from massively_duck.devices.memory import Buffer
 from massively_duck.engine.workspace import SMALL_RESULT_BYTES, Workspace, aligned
-from massively_duck.physical.plan import LaunchStep, PhysicalPlan, Step
+from massively_duck.physical.plan import PhysicalPlan, SortStep, Step
 from massively_duck.plan.names import TableName
 from massively_duck.storage.column import CHARS_PADDING, ResidentTable
 
@@ -20,7 +20,7 @@ Uploads = WeakKeyDictionary[Constant, Buffer]
 
 
 def memories_of(step: Step) -> list[Memory]:
-    if isinstance(step, LaunchStep):
+    if not isinstance(step, SortStep):
         return [argument.memory for argument in step.arguments if isinstance(argument, Array)]
     return [memory for memory in (step.keys, step.counted, step.order) if memory is not None]
 

@@ -40,6 +40,15 @@ class LaunchStep(NamedTuple):
     label: str
 
 
+class FixedStep(NamedTuple):
+    """A launch of a hand-written kernel, which is the same in both tiers. No run changes its arguments."""
+
+    kernel: Kernel
+    arguments: tuple[Argument, ...]
+    rows: int  # It gets as many threads as a scan of so many.
+    label: str
+
+
 class SortStep(NamedTuple):
     """Sorts `keys` in place, stably. `order` receives each key's old position."""
 
@@ -50,7 +59,7 @@ class SortStep(NamedTuple):
     order: Scratch | None
 
 
-Step = LaunchStep | SortStep
+Step = LaunchStep | FixedStep | SortStep
 
 
 class Guard(NamedTuple):
@@ -132,14 +141,12 @@ class PhysicalPlan:
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
         """The C++ of each launch."""
-        programs = [step.program for step in self.steps if isinstance(step, LaunchStep)]
-        rendered = {id(program): program for program in programs}
-        kernels = {key: cpp.render(program) for key, program in rendered.items()}
-        return tuple(kernels[id(program)] for program in programs)
+        launches = [step for step in self.steps if not isinstance(step, SortStep)]
+        programs = {id(step.program): step.program for step in launches if isinstance(step, LaunchStep)}
+        rendered = {key: cpp.render(program) for key, program in programs.items()}
+        return tuple(step.kernel if isinstance(step, FixedStep) else rendered[id(step.program)] for step in launches)
 
     def describe(self) -> str:
         """A numbered line for each step."""
-        lines = (
-            step.label if isinstance(step, LaunchStep) else f"sort {step.kind.bits}-bit keys" for step in self.steps
-        )
+        lines = (f"sort {step.kind.bits}-bit keys" if isinstance(step, SortStep) else step.label for step in self.steps)
         return "\n".join(f"{number}. {line}" for number, line in enumerate(lines, 1))

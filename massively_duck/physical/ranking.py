@@ -17,7 +17,7 @@ from massively_duck.physical.builder import PlanBuilder
 from massively_duck.physical.slots import Demand, Slots
 from massively_duck.physical.sorting import Sorter
 from massively_duck.physical.thresholds import contenders
-from massively_duck.plan.expressions import Expr, Ref
+from massively_duck.plan.expressions import Expr, Ref, SortKey
 from massively_duck.plan.operators import TopPerGroup
 
 
@@ -39,18 +39,26 @@ def _partition_digits(plan: PlanBuilder, site: Hashable, program: RowProgram, ke
     return [(slot, slots.count), *digits]
 
 
+def window_digits(
+    plan: PlanBuilder, site: Hashable, program: RowProgram, partition: Sequence[Expr], order: Sequence[SortKey]
+) -> list[Digit]:
+    """Digits that bring each partition's rows together, in order."""
+    digits = _partition_digits(plan, site, program, partition)
+    for key in order:
+        found = order_digits(program.ir, program.row.evaluate(key.expr), key.descending, key.nulls_first)
+        if found is None:
+            raise refuse_text_order()
+        digits += found
+    return digits
+
+
 def top_per_group(plan: PlanBuilder, site: Hashable, source: Pipeline, node: TopPerGroup, rows: float) -> Pipeline:
     """Sorts by partition and order. A row's number is then its distance from its partition's first position."""
     source, rows = contenders(plan, source, node, rows)
     if source.steps:
         source = materialise(plan, (site, "input"), source, node.input.output, rows)
     program = RowProgram(plan, source)
-    digits = _partition_digits(plan, site, program, node.partition)
-    for key in node.order:
-        found = order_digits(program.ir, program.row.evaluate(key.expr), key.descending, key.nulls_first)
-        if found is None:
-            raise refuse_text_order()
-        digits += found
+    digits = window_digits(plan, site, program, node.partition, node.order)
     sorter = Sorter(program, digits or [(zero(U32), 1)], with_order=True)
     step = plan.launch(program, "sort_keys", "sort keys")
     sorter.sort(plan)

@@ -2,13 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
-from massively_duck.codegen.pipeline import Pipeline
+from massively_duck.codegen.pipeline import Pipeline, internal_ref
+from massively_duck.physical.appending import materialise
 from massively_duck.physical.builder import PlanBuilder
+from massively_duck.physical.grouping import group
+from massively_duck.physical.joining import join
+from massively_duck.physical.windows.aggregates import AGGREGATES
+from massively_duck.physical.windows.functions import FUNCTIONS
+from massively_duck.physical.windows.orders import Calls, Order, divide, order_of, sort
+from massively_duck.physical.windows.sorted_rows import SortedRows
 from massively_duck.plan.cardinality import Estimator
-from massively_duck.plan.operators import Window
+from massively_duck.plan.expressions import Expr
+from massively_duck.plan.operators import Aggregate, Join, JoinKey, Node, Window
+
+_DEFINITIONS = FUNCTIONS | AGGREGATES
+# A sort moves every row of its source, wanted or not. Under this share of wanted rows, they are written out first.
+_SPARSE_SHARE = 0.25
 
 
 def window(plan: PlanBuilder, site: Hashable, source: Pipeline, node: Window, estimator: Estimator) -> Pipeline:
-    raise NotImplementedError
+    """The rows come out in `order_of(node)`."""
+    rows, present = estimator.rows(node.input), order_of(node.input)
+    lookups, sorts = divide(node.calls, present)
+    columns, input_site = list(node.input.output), (site, "input")
+    is_sparse = source.steps and plan.expected(input_site, rows) < _SPARSE_SHARE * source.extent.rows
+    if node.calls and (source.expands or is_sparse):
+        source, present = materialise(plan, input_site, source, columns, rows), None
+    for number, (keys, calls) in enumerate(lookups.items()):
+        source = _look_up(plan, (site, number), source, node.input, keys, calls, estimator)
+        columns += (ref for ref, _ in calls)
+        if source.expands:
+            source, present = materialise(plan, (site, number, "rows"), source, columns, rows), None
+    for number, (order, calls) in enumerate(sorts.items()):
+        if source.steps or not (present and present.serves(order)):
+            source = sort(plan, (site, "sort", number), input_site, source, order, columns, rows)
+        source, present = _over_sorted_rows(plan, source, order, calls), order
+        columns += (ref for ref, _ in calls)
+    return source
+
+
+def _over_sorted_rows(plan: PlanBuilder, source: Pipeline, order: Order, calls: Calls) -> Pipeline:
+    rows = SortedRows(plan, source, order.partition)
+    return rows.finish({ref: _DEFINITIONS[call.function.name](rows, call) for ref, call in calls})
+
+
+def _look_up(
+    plan: PlanBuilder,
+    site: Hashable,
+    source: Pipeline,
+    node: Node,
+    keys: Sequence[Expr],
+    calls: Calls,
+    known: Estimator,
+) -> Pipeline:
+    """Aggregates of whole partitions need no sort: they are a grouping, to which each row is joined."""
+    named = tuple((replace(internal_ref(), type=key.type), key) for key in keys)
+    totals = Aggregate(node, named, tuple((ref, call.function) for ref, call in calls))
+    groups = group(plan, site, source, totals, known.rows(node), known.rows(totals))
+    matches = Join("left", node, totals, tuple(JoinKey(key, ref, nulls_equal=True) for ref, key in named))
+    return join(plan, (site, "lookup"), matches, source, groups, known)
