@@ -38,7 +38,10 @@ class Statement(NamedTuple):
 
     @property
     def is_query(self):
-        return self.sql.upper().startswith(("SELECT", "WITH", "FROM")) and "writes" not in self.marks
+        return (
+            self.sql.upper().startswith(("SELECT", "WITH", "FROM", "SUMMARIZE", "UNPIVOT"))
+            and "writes" not in self.marks
+        )
 
 
 def read_script(path):

@@ -42,6 +42,10 @@ class JoinIndex:
     links: Scratch | None = None
     repeats: Counter | None = None  # Not zero if some key has several rows.
 
+    @property
+    def has_repeats(self) -> bool:
+        return self.links is not None
+
     def contains(self, row: Row, exprs: Sequence[Expr]) -> Term:
         ir, (key, possible) = row.ir, self.keys.compute(row, exprs)
         if self.table is not None:
@@ -60,12 +64,18 @@ class JoinIndex:
         link = key + 1 if self.heads is None else load(_words(ir, "heads", self.heads), key)
         return ir.let(U32, link if surely else select(self.contains(row, exprs), link, 0), "link")
 
-    def next_link(self, ir: Builder, link: Term) -> Term:
-        return zero(U32) if self.links is None else intrinsic("next_link", _words(ir, "links", self.links), link)
+    def next_link(self, row: Row, exprs: Sequence[Expr], link: Term) -> Term:
+        return zero(U32) if self.links is None else intrinsic("next_link", _words(row.ir, "links", self.links), link)
 
 
 def _words(ir: Builder, hint: str, memory: Scratch) -> Term:
     return ir.array(hint, U32, memory, memory.nbytes // 4)
+
+
+def keys_of(plan: PlanBuilder, join: Join, probe: Pipeline, built: Row) -> JoinKeys:
+    values, trial = built.evaluate_all(key.right for key in join.keys), Row.trial(plan, probe)
+    has_text = any(key.left.type.name == "VARCHAR" and isinstance(trial.evaluate(key.left), Text) for key in join.keys)
+    return JoinKeys.over(values, [key.nulls_equal for key in join.keys], has_text)
 
 
 def build_index(
@@ -74,9 +84,7 @@ def build_index(
     """Launches the kernel that fills the index, unless nothing has to be written."""
     program = RowProgram(plan, build)
     ir, row, exprs = program.ir, program.row, [key.right for key in join.keys]
-    values, trial = row.evaluate_all(exprs), Row.trial(plan, probe)
-    has_text = any(key.left.type.name == "VARCHAR" and isinstance(trial.evaluate(key.left), Text) for key in join.keys)
-    index = JoinIndex(JoinKeys.over(values, [key.nulls_equal for key in join.keys], has_text), build.extent.rows)
+    values, index = row.evaluate_all(exprs), JoinIndex(keys_of(plan, join, probe, row), build.extent.rows)
     count, rows = index.keys.count, build.extent.rows
     needs_rows = join.kind in ("inner", "left", "single") or bool(join.residual) or index.keys.ranges is None
     numbers_rows = all(isinstance(value, Integer) and value.code == row.index and value.step == 1 for value in values)

@@ -13,9 +13,13 @@ from massively_duck.codegen.values import Value, boolean, is_true
 from massively_duck.physical.appending import materialise
 from massively_duck.physical.builder import PlanBuilder
 from massively_duck.physical.join_index import JoinIndex, build_index
+from massively_duck.physical.sorted_index import SORTED_FROM_ROWS, SortedIndex, dense, interval_index
 from massively_duck.plan.cardinality import Estimator
+from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import Call, Ref, refs
-from massively_duck.plan.operators import Join
+from massively_duck.plan.intervals import Bound, interval_of
+from massively_duck.plan.logic import MIRRORED
+from massively_duck.plan.operators import AsofJoin, Join
 from massively_duck.plan.types import BOOLEAN
 
 
@@ -23,6 +27,13 @@ def join(
     plan: PlanBuilder, site: Hashable, node: Join, probe: Pipeline, build: Pipeline, estimator: Estimator
 ) -> Pipeline:
     roll_back, rows = plan.checkpoint(), estimator.rows(node.right)
+    interval = interval_of(node)
+    if interval and rows >= SORTED_FROM_ROWS * estimator.distinct(node.right, [key.right for key in node.keys]):
+        try:
+            if ranged := interval_index(plan, site, node, interval, probe, build, estimator):
+                return _Probe(node, ranged, ranged.sorted).attach(probe).labelled(f"{node.kind} join ({ranged.label})")
+        except NotAccelerated:
+            roll_back()
     try:
         index = build_index(plan, site, node, probe, build, rows)
     except NeedsRowNumbers:
@@ -39,10 +50,19 @@ def join(
     return _Probe(node, index, build).attach(probe).labelled(f"{node.kind} join ({index.label})")
 
 
+def asof_join(
+    plan: PlanBuilder, site: Hashable, node: AsofJoin, probe: Pipeline, build: Pipeline, estimator: Estimator
+) -> Pipeline:
+    (sought, built), matches = node.inequality.args, node.as_left_join()
+    build = dense(plan, (site, "build"), matches, build, estimator)
+    index = SortedIndex(plan, matches, probe, build, Bound(built, MIRRORED[node.inequality.name], sought))
+    return _Probe(matches, index, index.sorted).attach(probe).labelled(f"ASOF join ({index.label})")
+
+
 class _Probe:
     """A join as more columns and steps of its probe side's pipeline."""
 
-    def __init__(self, join: Join, index: JoinIndex, build: Pipeline) -> None:
+    def __init__(self, join: Join, index: JoinIndex | SortedIndex, build: Pipeline) -> None:
         self.join, self.index, self.build = join, index, build
         self.keys = [key.left for key in join.keys]
         self.residual = join.residual
@@ -59,13 +79,13 @@ class _Probe:
             return probe.where_holds(self._has_match)
         if kind == "anti":
             return probe.where_holds(lambda row: boolean(row.ir, negated(self._has_match(row).term)))
-        expands = self.index.links is not None and kind != "single"
+        expands = self.index.has_repeats and kind != "single"
         joined = probe.with_columns({ref: self._payload(ref) for ref in self.join.right.output})
         joined = replace(joined, dependencies=self._dependencies(probe.dependencies, expands))
         if expands:
             expand = self._expand_inner if kind == "inner" else self._expand_outer
             return joined.where(Expansion(expand, self.index.rows))
-        if kind == "single" and self.index.links is not None:
+        if kind == "single" and self.index.has_repeats:
             # The check for a second match must run even if no column of the match is used.
             return joined.where_holds(self._after_search)
         return joined.where_holds(self._has_match) if kind == "inner" else joined
@@ -104,13 +124,13 @@ class _Probe:
     def _search(self, row: Row) -> Term:
         """The link to a candidate that the residual accepts."""
         ir, first = row.ir, self._start(row)
-        single = self.join.kind == "single" and self.index.links is not None
+        single = self.join.kind == "single" and self.index.has_repeats
         if not self.residual and not single:
             return first
         link, found = ir.mutable(first, "link"), ir.mutable(zero(U32), "found")
         # A single join goes on to a second match, which is an error.
         done = ir.mutable(FALSE, "done")
-        step = link, select(done, 0, self.index.next_link(ir, link))
+        step = link, select(done, 0, self.index.next_link(row, self.keys, link))
         with ir.loop(ne(link, 0), step), ir.only_if(self._accepts(row, link)):
             if single:
                 ir.fail_if(ne(found, 0), Check.SECOND_MATCH)
@@ -121,7 +141,7 @@ class _Probe:
     def _expand_inner(self, row: Row) -> None:
         ir = row.ir
         link = ir.mutable(self._start(row), "link")
-        ir.open_loop(ne(link, 0), (link, self.index.next_link(ir, link)))
+        ir.open_loop(ne(link, 0), (link, self.index.next_link(row, self.keys, link)))
         ir.open_if(self._accepts(row, link))
         ir.remember((row, self), lambda: link)
 
@@ -133,7 +153,9 @@ class _Probe:
             ir.mutable(TRUE, "more"),
             ir.mutable(FALSE, "matched"),
         )
-        ir.open_loop(more, (more, ne(link, 0)), (link, select(eq(link, 0), 0, self.index.next_link(ir, link))))
+        ir.open_loop(
+            more, (more, ne(link, 0)), (link, select(eq(link, 0), 0, self.index.next_link(row, self.keys, link)))
+        )
         wanted = ir.mutable(negated(matched), "wanted")
         with ir.only_if(link):
             ir.assign(wanted, self._accepts(row, link))

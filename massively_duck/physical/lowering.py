@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
 from massively_duck.codegen.arguments import Derived, unchanged
@@ -10,7 +10,7 @@ from massively_duck.codegen.dependencies import Dependencies, underlying_ref
 from massively_duck.codegen.intrinsics import intrinsic
 from massively_duck.codegen.ir import U64, eq
 from massively_duck.codegen.keys import hash_keys
-from massively_duck.codegen.pipeline import Pipeline, Reader, Row
+from massively_duck.codegen.pipeline import Pipeline, Reader, Row, internal_ref
 from massively_duck.codegen.values import Value, boolean
 from massively_duck.physical import appending, grouping, joining, ranking, scans, thresholds
 from massively_duck.physical.builder import Circumstances, PlanBuilder
@@ -23,15 +23,18 @@ from massively_duck.plan.expressions import Expr, Parameter, Ref, parameters, wi
 from massively_duck.plan.names import TableName
 from massively_duck.plan.operators import (
     Aggregate,
+    AsofJoin,
     Filter,
     Join,
     Node,
     Project,
     Scan,
     Shared,
+    TableFunction,
     TopK,
     TopPerGroup,
     Union,
+    Values,
     Window,
 )
 from massively_duck.plan.traverse import expressions, map_expressions, nodes, rewrite
@@ -43,6 +46,8 @@ Layouts = Mapping[TableName, TableLayout]
 
 # A plan that computes its groups in partitions takes the partition's number after the statement's own values.
 _PARTITION = Parameter(-1, BIGINT)
+# DuckDB takes longer to receive and sort more rows than this than the device takes to sort them.
+_MANY_TIES = 2**15
 
 
 def lower(root: Node, layouts: Layouts, given: Circumstances, partitions: int = 1) -> PhysicalPlan:
@@ -109,18 +114,40 @@ class _Lowering:
             case Join():
                 build = self._pipeline(node.right)
                 return joining.join(plan, site, node, self._pipeline(node.left), build, self._estimator)
+            case AsofJoin():
+                build = self._pipeline(node.right)
+                return joining.asof_join(plan, site, node, self._pipeline(node.left), build, self._estimator)
+            case Values() | TableFunction():
+                return scans.generated(plan, node)
             case Union():
                 branches = [appending.Branch(self._pipeline(branch), branch.output) for branch in node.branches]
                 return appending.store(plan, site, branches, node.columns, self._rows(node))
             case Shared():
                 return self._use_shared(node)
             case TopK():
-                return thresholds.top_k(plan, self._pipeline(node.input), node)
+                return self._without_ties(site, thresholds.top_k(plan, self._pipeline(node.input), node), node)
             case TopPerGroup():
                 return ranking.top_per_group(plan, site, self._pipeline(node.input), node, self._rows(node.input))
             case Window():
                 return window(plan, site, self._pipeline(node.input), node, self._estimator)
         raise NotAccelerated("unsupported_operator", f"Kernels do not run {type(node).__name__}.")
+
+    def _without_ties(self, site: Hashable, source: Pipeline, node: TopK) -> Pipeline:
+        """Once a run has shown that far too many rows pass the threshold, they are sorted and cut on the device."""
+        plan = self._plan
+        passed = max(plan.feedback.count(each) or 0 for each in ("result", (site, "input")))
+        if not node.whole_order or passed <= _MANY_TIES:
+            return source
+        count = plan.assume(node.count, _power_of_two) if isinstance(node.count, Parameter) else node.count
+        if passed <= 4 * count:
+            return source
+        roll_back, rank = plan.checkpoint(), replace(internal_ref(), type=BIGINT)
+        try:
+            first = TopPerGroup(node.input, "row_number", (), node.order, count, rank)
+            return ranking.top_per_group(plan, site, source, first, passed)
+        except NotAccelerated:
+            roll_back()
+            return source
 
     def _use_shared(self, node: Shared) -> Pipeline:
         """Each use reads the one pipeline through rows of its own, so two uses never share a column."""
@@ -142,6 +169,10 @@ class _Lowering:
             assert isinstance(step, Expr)
             used = used.where_holds(through(step))
         return used
+
+
+def _power_of_two(count: int) -> int:
+    return 1 << count.bit_length()
 
 
 def _below_projections(node: Node) -> Node:

@@ -1,10 +1,11 @@
-"""A table's scan, over only the zones in which a row may pass its filter."""
+"""Where pipelines start: the zones of a table in which a row may pass its filter, or constant rows."""
 
 from __future__ import annotations
 
 from functools import partial
 from typing import Any
 
+import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,9 +15,11 @@ from massively_duck.codegen.dependencies import Dependencies
 from massively_duck.codegen.pipeline import MAX_ROWS, Extent, Pipeline
 from massively_duck.physical.builder import PlanBuilder
 from massively_duck.physical.plan import TableScan
-from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.decline import NotAccelerated, cause_of
 from massively_duck.plan.expressions import Expr, ParameterValues, parameters, refs
-from massively_duck.plan.operators import Scan
+from massively_duck.plan.operators import Scan, TableFunction, Values
+from massively_duck.plan.render_expression import builtin, expression_sql, fits_arrow
+from massively_duck.plan.traverse import expressions
 from massively_duck.storage.column import ZONE_ROWS, TableLayout
 from massively_duck.storage.conditions import Condition, Junction, Opaque, condition
 from massively_duck.storage.pruning import possible_zones
@@ -47,6 +50,34 @@ def scan(plan: PlanBuilder, node: Scan, table: TableLayout, predicates: tuple[Ex
         ascending=frozenset(ref for ref, layout in layouts.items() if layout.ascending),
         scattered=scattered,
     )
+
+
+def generated(plan: PlanBuilder, node: Values | TableFunction) -> Pipeline:
+    """Rows that DuckDB makes now, and that become part of the plan."""
+    if parameters(*expressions(node)):
+        raise NotAccelerated("unsupported_expression", "The rows of a VALUES list vary from run to run.")
+    if isinstance(node, Values):
+        if not node.columns:
+            return Pipeline(Extent(len(node.rows)), {}, ("constants",))
+        lists = [builtin("list_value", *(expression_sql(e, {}) for e in each)) for each in zip(*node.rows, strict=True)]
+    else:
+        args = [expression_sql(arg, {}) for arg in node.args]
+        lists = args if node.name == "unnest" else [builtin(node.name, *args)]
+    named = ", ".join(f"unnest({each}) AS c{place}" for place, each in enumerate(lists))
+    exported = ", ".join(fits_arrow(f"c{place}", ref.type) for place, ref in enumerate(node.columns))
+    try:
+        rows = plan.evaluator.evaluate(f"{exported or 'true'} FROM (SELECT {named})")
+    except duckdb.InterruptException:
+        raise
+    except duckdb.Error as error:
+        raise NotAccelerated("unsupported_expression", f"A series or a VALUES list fails: {cause_of(error)}.") from None
+    columns = {
+        ref: StoredColumn.constant(rows.column(place), ref.type, dictionary=True)
+        for place, ref in enumerate(node.columns)
+    }
+    dependencies = Dependencies.of_source(columns, [[ref] for ref, each in columns.items() if each.layout.unique])
+    readers = {ref: column.read for ref, column in columns.items()}
+    return Pipeline(Extent(rows.num_rows), readers, (f"{rows.num_rows:,} constant rows",), dependencies=dependencies)
 
 
 def _zones(node: Scan, table: TableLayout, predicates: list[Expr]) -> Constant | RunArray | None:

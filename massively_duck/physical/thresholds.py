@@ -31,7 +31,7 @@ def _buckets_for(wanted: int) -> int:
 
 
 def top_k(plan: PlanBuilder, source: Pipeline, node: TopK) -> Pipeline:
-    if (source.extent.rows <= _FEW_ROWS and not source.expands) or not node.order:
+    if source.extent.rows <= _FEW_ROWS and not source.expands:
         return source
     count = node.count
     buckets = plan.assume(count, _buckets_for) if isinstance(count, Parameter) else _buckets_for(count)
@@ -63,6 +63,8 @@ def top_k(plan: PlanBuilder, source: Pipeline, node: TopK) -> Pipeline:
 
 def _priority(row: Row, order: Sequence[SortKey]) -> Term:
     """The first 64 bits of the row's place in the order, greatest for the first row."""
+    if not order:
+        return ~row.index.to(U64)
     ir, digits = row.ir, list[Digit]()
     for key in order:
         if sum((radix - 1).bit_length() for _, radix in digits) >= 64:

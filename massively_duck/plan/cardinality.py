@@ -7,10 +7,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from massively_duck.plan.expressions import TRUE, Call, Const, Expr, Parameter, Ref, refs, with_values
+from massively_duck.plan.generated_rows import MOST_GENERATED_ROWS, generated_rows
+from massively_duck.plan.intervals import interval_of
 from massively_duck.plan.literals import MICROSECONDS_PER_DAY
 from massively_duck.plan.logic import unwidened
 from massively_duck.plan.operators import (
     Aggregate,
+    AsofJoin,
     Filter,
     Join,
     JoinKey,
@@ -18,9 +21,11 @@ from massively_duck.plan.operators import (
     Project,
     Scan,
     Shared,
+    TableFunction,
     TopK,
     TopPerGroup,
     Union,
+    Values,
     Window,
 )
 from massively_duck.plan.statistics import Statistics
@@ -58,7 +63,7 @@ def estimate_rows(node: Node, statistics: Statistics) -> float:
 
 
 def _driver(node: Node) -> Node:
-    while isinstance(node, Filter | Project | Join):
+    while isinstance(node, Filter | Project | Join | AsofJoin):
         node = node.inputs[0]
     return node
 
@@ -101,6 +106,8 @@ class Estimator:
             # A table's own key may have far more values than refer to it, as a calendar has. Each row finds only one.
             sides = (self._domain(join.keys[0].left), left), (self._domain(join.keys[0].right), right)
             domain = max(domain, *(min(side.rows, rows) * side.is_key for side, rows in sides))
+        if (interval := interval_of(join)) and interval.holds_a_point:  # Bands and periods seldom overlap.
+            residual = min(residual, domain / right)
         if join.kind == "inner":
             return right / domain * residual
         if join.kind == "left":
@@ -131,6 +138,12 @@ class Estimator:
         match node:
             case Scan():
                 return self._scan(node)
+            case Values() | TableFunction():
+                rows = max(min(generated_rows(node), MOST_GENERATED_ROWS), 1)
+                self._domains.update({ref: _Domain(id(node), rows, rows) for ref in node.columns})
+                return rows
+            case AsofJoin():
+                return inputs[0]
             case Filter():
                 return inputs[0] * self.selectivity(node.predicates)
             case Project():

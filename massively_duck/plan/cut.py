@@ -5,22 +5,28 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import takewhile
 
 from massively_duck.plan.aggregate_lowering import lower_aggregates, needs_lowering
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.expressions import TRUE, Call, Const, Parameter, Ref, refs, substitute
+from massively_duck.plan.expressions import TRUE, Call, Const, Parameter, Ref, refs, walk
+from massively_duck.plan.generated_rows import MOST_GENERATED_ROWS, generated_rows
+from massively_duck.plan.logic import MIRRORED
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import (
     Aggregate,
+    AsofJoin,
     Filter,
     Join,
     Node,
     Project,
     Scan,
     Shared,
+    TableFunction,
     TopK,
     TopPerGroup,
     Union,
+    Values,
     Window,
 )
 from massively_duck.plan.partial_aggregates import over_reduced_rows
@@ -28,14 +34,16 @@ from massively_duck.plan.passes.derive_parameters import DerivedParameters
 from massively_duck.plan.passes.inline_shared import inline_shared
 from massively_duck.plan.passes.prune_columns import prune_columns
 from massively_duck.plan.properties import has_one_row
-from massively_duck.plan.remainder import DistinctOn, FragmentResult, Limit, SetOperation, Sort
+from massively_duck.plan.remainder import DistinctOn, FragmentResult, Limit
+from massively_duck.plan.top_n import as_ranks, is_top_n, limited_rows, with_rows
 from massively_duck.plan.traverse import Descent, contains, expressions, nodes, rewrite, select
-from massively_duck.plan.types import BIGINT
+from massively_duck.plan.types import BIGINT, BOOLEAN
 
 Unsupported = Callable[[Node], NotAccelerated | None]
 
-_BELOW_THE_CUT = (Scan, Filter, Project, Aggregate, Join, Union, Shared, TopK, TopPerGroup, Window)
+_BELOW_THE_CUT = (Scan, Filter, Project, Aggregate, Join, Union, Shared, TopK, TopPerGroup, Window, AsofJoin)
 _HEAVY = (Aggregate, TopPerGroup, Window)
+_ARITHMETIC = frozenset({*MIRRORED, "+", "-", "*", "/", "//", "%", "abs", "cast", "case", "coalesce", "and", "or"})
 _CONSTRUCTS = {
     "Values": "A VALUES list or a SELECT without FROM",
     "TableFunction": "A table function",
@@ -43,7 +51,6 @@ _CONSTRUCTS = {
     "Limit": "LIMIT in a subquery",
     "DistinctOn": "DISTINCT ON without a deciding order",
     "Unnest": "UNNEST",
-    "SetOperation": "EXCEPT or INTERSECT",
 }
 
 
@@ -56,23 +63,20 @@ class Cut:
         self._numbering = Numbering(root)
         self._uses = _uses(root)
         self._obstacles: dict[int, tuple[Node, NotAccelerated | None]] = {}
-        self._limited: Node | None = (
-            None  # The input of the latest ORDER BY with a LIMIT, which makes any result small.
-        )
+        self._in_order: Node | None = None  # The rows under the latest LIMIT with no order, which takes DuckDB's first.
         self._descend = Descent(self._divide)
         self.fragments: list[Node] = []
         self.declined: list[NotAccelerated] = []
         self.remainder = self._narrow(self._divide(root))
 
     def _divide(self, node: Node) -> Node:
-        if isinstance(node, Limit) and isinstance(ordered := _under_projections(node.input), Sort):
-            self._limited = _under_projections(ordered.input)
-        if _reduces(node) or (node is self._limited and isinstance(node, Join) and contains(node, _HEAVY)):
+        if isinstance(node, Limit) and (limited := self._with_top_k(node)):
+            return limited
+        if _reduces(node) and not (node is self._in_order and isinstance(node, Window)):
             lowered = self._lowered(node)
-            obstacle = self._obstacle(lowered) or self._shared_outside(node)
+            obstacle = self._fragment_obstacle(node, lowered)
             if obstacle is None:
-                self.fragments.append(lowered)
-                return FragmentResult(node.output, len(self.fragments) - 1)
+                return self._fragment(node, lowered)
             if isinstance(node, Aggregate) and (split := over_reduced_rows(node, self._numbering)):
                 known = len(self.fragments)
                 divided = self._divide(split)
@@ -82,16 +86,49 @@ class Cut:
                 self.declined.append(obstacle)
         elif isinstance(node, DistinctOn):
             self.declined.append(_above_the_cut(node))
-        divided = self._descend(node)
-        if isinstance(divided, Limit):
-            self._add_top_k(divided)
-        return divided
+        return self._descend(node)
+
+    def _fragment(self, node: Node, lowered: Node) -> FragmentResult:
+        self.fragments.append(lowered)
+        return FragmentResult(node.output, len(self.fragments) - 1)
+
+    def _with_top_k(self, limit: Limit) -> Node | None:
+        """The limit over a fragment that gives little more than the rows wanted, which makes any result small."""
+        rows, order = limited_rows(limit)
+        self._in_order = None if order else rows
+        if not limit.count or has_one_row(rows) or not (order or _is_in_no_order(rows)):
+            return None
+        lowered = self._lowered(rows)
+        obstacle = self._fragment_obstacle(rows, lowered)
+        if obstacle is None:
+            count = self._rows_wanted(limit.count, limit.offset)
+            # Where ties are kept, a prefix of the order is enough.
+            for length in range(len(order), 0, -1) if order else (0,):
+                top = TopK(lowered, order[:length], count, length == len(order))
+                if (obstacle := self._obstacle(top)) is None:
+                    return with_rows(limit, rows, self._fragment(rows, top))
+        if obstacle is not None and not contains(rows, _HEAVY):
+            self.declined.append(obstacle)
+        return None
 
     def _lowered(self, root: Node) -> Node:
-        if not any(map(needs_lowering, nodes(root))):
+        """A top-n whose order would reach the fragment's result stays as it is, and so above the cut."""
+        if not any(needs_lowering(node) or is_top_n(node) for node in nodes(root)):
             return root
-        lowered = rewrite(root, lambda node: lower_aggregates(node, self._numbering))
-        return select(prune_columns(inline_shared(lowered)), root.output)
+        if isinstance(_under(root, Filter, Project), Limit):
+            return root
+
+        def lower(node: Node) -> Node:
+            if isinstance(node, Limit) and is_top_n(node):
+                return as_ranks(node, self._numbering)
+            return lower_aggregates(node, self._numbering)
+
+        return select(prune_columns(inline_shared(rewrite(root, lower))), root.output)
+
+    def _fragment_obstacle(self, node: Node, lowered: Node) -> NotAccelerated | None:
+        if not contains(lowered, Scan):
+            return _above_the_cut(next(each for each in nodes(lowered) if not each.inputs))
+        return self._obstacle(lowered) or self._shared_outside(node)
 
     def _obstacle(self, node: Node) -> NotAccelerated | None:
         """What keeps this subplan above the cut."""
@@ -110,25 +147,6 @@ class Cut:
                 return NotAccelerated("unsupported_operator", "An aggregate reads a CTE that DuckDB's part reads too.")
         return None
 
-    def _add_top_k(self, limit: Limit) -> None:
-        node = _under_projections(limit.input)
-        if not isinstance(node, Sort) or not limit.count:
-            return
-        order, node = node.order, node.input
-        while isinstance(node, Project):
-            defined = dict(node.columns)
-            order = tuple(replace(key, expr=substitute(key.expr, defined)) for key in order)
-            node = node.input
-        order = tuple(key for key in order if not isinstance(key.expr, Const | Parameter))
-        if isinstance(node, FragmentResult) and not has_one_row(self.fragments[node.index]):
-            count = self._rows_wanted(limit.count, limit.offset)
-            # Ties are kept, so a prefix of the order is enough.
-            for length in range(len(order), 0, -1):
-                top = TopK(self.fragments[node.index], order[:length], count)
-                if self._obstacle(top) is None:
-                    self.fragments[node.index] = top
-                    return
-
     def _rows_wanted(self, count: int | Parameter, offset: int | Parameter) -> int | Parameter:
         """At least one, even under a LIMIT that turns out to be 0."""
         if isinstance(count, int) and isinstance(offset, int):
@@ -141,7 +159,7 @@ class Cut:
         read = set(remainder.output)
         for node in nodes(remainder):
             read |= refs(*expressions(node))
-            if isinstance(node, Shared | Union | SetOperation):
+            if isinstance(node, Shared | Union):
                 read.update(ref for child in node.inputs for ref in child.output)
 
         def narrow(node: Node) -> Node:
@@ -178,8 +196,10 @@ def _reduces(node: Node) -> bool:
             return contains(node, _HEAVY) and not has_one_row(node.input)
         case Join(kind="inner" | "semi" | "anti"):
             return bool(node.keys or node.residual) and contains(node, _HEAVY) and not _passes_a_whole_table(node)
+        case Project():  # There may be many groups, and if nothing else is left DuckDB need not see them.
+            return _is_in_no_order(node) and not has_one_row(node) and _is_arithmetic(node)
         case Union():  # Grouping sets over one input.
-            return contains(node, Shared) and all(_reduces(_under_projections(each)) for each in node.branches)
+            return contains(node, Shared) and all(_reduces(_under(each, Project)) for each in node.branches)
     return False
 
 
@@ -194,8 +214,21 @@ def _passes_a_whole_table(root: Node) -> bool:
     return any(isinstance(node, Scan) for node in above_heavy)
 
 
-def _under_projections(node: Node) -> Node:
-    return _under_projections(node.input) if isinstance(node, Project) else node
+def _under(node: Node, *kinds: type[Node]) -> Node:
+    return _under(node.inputs[0], *kinds) if isinstance(node, kinds) else node
+
+
+def _is_in_no_order(node: Node) -> bool:
+    return isinstance(_under(node, Filter, Project), Aggregate)
+
+
+def _is_arithmetic(node: Project) -> bool:
+    """Whether these projections compute something, and kernels can do that whatever the data."""
+    exprs = [expr for each in takewhile(lambda n: isinstance(n, Project), nodes(node)) for expr in expressions(each)]
+    calls = [part for expr in exprs for part in walk(expr) if isinstance(part, Call)]
+    types = {value.type for each in calls for value in (each, *each.args)}
+    are_numbers = all(kind.is_exact_number or kind.is_float or kind == BOOLEAN for kind in types)
+    return bool(calls) and are_numbers and all(each.name in _ARITHMETIC for each in calls)
 
 
 def _above_the_cut(node: Node) -> NotAccelerated:
@@ -203,6 +236,9 @@ def _above_the_cut(node: Node) -> NotAccelerated:
 
 
 def _static_obstacle(node: Node) -> NotAccelerated | None:
+    if isinstance(node, Values | TableFunction):
+        detail = f"Kernels take up to {MOST_GENERATED_ROWS:,} rows of a series; put a longer one in a table."
+        return NotAccelerated("too_large", detail) if generated_rows(node) > MOST_GENERATED_ROWS else None
     if not isinstance(node, _BELOW_THE_CUT):
         return _above_the_cut(node)
     if isinstance(node, Scan):

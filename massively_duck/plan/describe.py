@@ -8,6 +8,7 @@ from massively_duck.plan.expressions import AggregateCall, Call, Const, Expr, Pa
 from massively_duck.plan.logic import MIRRORED, join_conditions
 from massively_duck.plan.operators import (
     Aggregate,
+    AsofJoin,
     Filter,
     Join,
     Node,
@@ -19,7 +20,7 @@ from massively_duck.plan.operators import (
     Union,
     Window,
 )
-from massively_duck.plan.remainder import FragmentResult, Limit, SetOperation, Sort
+from massively_duck.plan.remainder import FragmentResult, Limit, Sort
 from massively_duck.plan.render_expression import expression_sql
 
 _INFIX = {
@@ -79,11 +80,13 @@ class _Description:
                 self._define([(node.mark, "matched")] if node.mark else [])
                 conditions = self._list(join_conditions(node), " AND ")
                 return f"{node.kind.capitalize()} join" + f" on {conditions}" * bool(conditions)
-            case Shared() | Union() | SetOperation():
+            case AsofJoin():
+                return "ASOF join on " + self._list(join_conditions(node.as_left_join()), " AND ")
+            case Shared() | Union():
                 self._define(zip(node.columns, map(self._text, node.inputs[0].output), strict=True))
-                return f"Shared subplan {node.id}" if isinstance(node, Shared) else getattr(node, "operator", "Union")
+                return f"Shared subplan {node.id}" if isinstance(node, Shared) else "Union"
             case TopK():
-                return f"Top {_amount(node.count)} by {self._order(node.order)}"
+                return f"Top {_amount(node.count)}" + f" by {self._order(node.order)}" * bool(node.order)
             case TopPerGroup():
                 self._define([(node.rank, node.function)])
                 return f"Top {node.count} by {self._order(node.order)} for each ({self._list(node.partition)})"

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from massively_duck.plan.expressions import Expr, Ref, substitute
-from massively_duck.plan.operators import Join, Node, Project, Shared, Unary, Union
-from massively_duck.plan.remainder import SetOperation
+from massively_duck.plan.operators import AsofJoin, Join, Node, Project, Shared, Unary, Union
 from massively_duck.plan.traverse import map_expressions, nodes
 from massively_duck.plan.types import SqlType
 
@@ -55,9 +54,9 @@ class Numbering:
                     renamed[ref] = self.column(ref.type)
             if isinstance(node, Unary) and not isinstance(node, Shared):
                 node = replace(node, input=visit(node.input))
-            elif isinstance(node, Join):
+            elif isinstance(node, Join | AsofJoin):
                 node = replace(node, left=visit(node.left), right=visit(node.right))
-            elif isinstance(node, Union | SetOperation):
+            elif isinstance(node, Union):
                 node = replace(node, branches=tuple(map(visit, node.branches)))
             return map_expressions(node, lambda expr: substitute(expr, renamed))
 

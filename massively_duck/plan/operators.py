@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from massively_duck.plan.expressions import AggregateCall, Expr, Parameter, Ref, SortKey
+from massively_duck.plan.expressions import AggregateCall, Call, Expr, Parameter, Ref, SortKey
 from massively_duck.plan.names import TableName
 
 
@@ -53,6 +53,31 @@ class Scan(Node):
 
     def _output(self) -> tuple[Ref, ...]:
         return tuple([ref for ref, _ in self.columns])
+
+
+@dataclass(frozen=True, slots=True)
+class Leaf(Node):
+    columns: tuple[Ref, ...]
+
+    def _output(self) -> tuple[Ref, ...]:
+        return self.columns
+
+
+@dataclass(frozen=True, slots=True)
+class Values(Leaf):
+    rows: tuple[tuple[Expr, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TableFunction(Leaf):
+    """A built-in that generates one column from constants."""
+
+    name: str
+    args: tuple[Expr, ...]
+
+
+# What a SELECT without FROM reads.
+ONE_ROW = Values((), ((),))
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +147,30 @@ class Join(Node):
 
 
 @dataclass(frozen=True, slots=True)
+class AsofJoin(Node):
+    """Each left row with the nearest right row that has its keys and meets `inequality`, or with NULLs.
+
+    `inequality` compares a value of the left side with one of the right.
+    """
+
+    left: Node
+    right: Node
+    keys: tuple[JoinKey, ...]
+    inequality: Call
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (self.left, self.right)
+
+    def as_left_join(self) -> Join:
+        """The join that gives all matches, and not only the nearest."""
+        return Join("left", self.left, self.right, self.keys, (self.inequality,))
+
+    def _output(self) -> tuple[Ref, ...]:
+        return self.left.output + self.right.output
+
+
+@dataclass(frozen=True, slots=True)
 class Union(Node):
     """UNION ALL: each branch's output lines up with `columns` by position."""
 
@@ -152,10 +201,14 @@ class Shared(Unary):
 
 @dataclass(frozen=True, slots=True)
 class TopK(Unary):
-    """Keeps at least the first `count` rows in this order, and all their ties, unsorted. DuckDB sorts and cuts."""
+    """Keeps at least the first `count` rows in this order, unsorted. DuckDB sorts and cuts.
+
+    It keeps their ties too, unless it is the query's `whole_order`, so that nothing after it tells them apart.
+    """
 
     order: tuple[SortKey, ...]
     count: int | Parameter
+    whole_order: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,22 @@ from collections.abc import Set as AbstractSet
 from massively_duck.plan.aggregates import COUNTS
 from massively_duck.plan.expressions import FALSE, Call, Const, Expr, Parameter, Ref, refs
 from massively_duck.plan.logic import join_conditions, rejects_nulls, unwidened
-from massively_duck.plan.operators import Aggregate, Filter, Join, Node, Project, Scan, Shared, TopPerGroup, Union
-from massively_duck.plan.remainder import ONE_ROW, Limit, Sort
+from massively_duck.plan.operators import (
+    ONE_ROW,
+    Aggregate,
+    AsofJoin,
+    Filter,
+    Join,
+    Leaf,
+    Node,
+    Project,
+    Scan,
+    Shared,
+    TableFunction,
+    TopPerGroup,
+    Union,
+)
+from massively_duck.plan.remainder import Limit, Sort
 from massively_duck.plan.statistics import Statistics
 
 
@@ -29,7 +43,9 @@ def is_unique(node: Node, columns: AbstractSet[Expr], statistics: Statistics | N
             return True
         case TopPerGroup(function="row_number", count=1) if columns >= set(node.partition):
             return True
-        case Filter() | Sort() | Limit() | Join(kind="semi" | "anti" | "mark" | "single"):
+        case TableFunction(name="range" | "generate_series"):
+            return bool(node.columns) and node.columns[0] in columns
+        case Filter() | Sort() | Limit() | AsofJoin() | Join(kind="semi" | "anti" | "mark" | "single"):
             return is_unique(node.inputs[0], columns, statistics)
     return node == ONE_ROW
 
@@ -73,6 +89,8 @@ def _never_null(node: Node, inputs: list[set[Ref]], statistics: Statistics) -> s
     if isinstance(node, Scan):
         return {ref for ref, name in node.columns if not statistics.column(node.table, name).nullable}
     match node:
+        case Leaf():
+            return set()
         case Filter():
             return inputs[0] | _rejected(node.predicates)
         case Project():

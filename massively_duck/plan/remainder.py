@@ -5,15 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from massively_duck.plan.expressions import Expr, Parameter, Ref, SortKey
-from massively_duck.plan.operators import Node, Unary
-
-
-@dataclass(frozen=True, slots=True)
-class Leaf(Node):
-    columns: tuple[Ref, ...]
-
-    def _output(self) -> tuple[Ref, ...]:
-        return self.columns
+from massively_duck.plan.operators import Leaf, Unary
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,19 +13,6 @@ class FragmentResult(Leaf):
     """The rows that come back from below the cut."""
 
     index: int
-
-
-@dataclass(frozen=True, slots=True)
-class Values(Leaf):
-    rows: tuple[tuple[Expr, ...], ...]
-
-
-@dataclass(frozen=True, slots=True)
-class TableFunction(Leaf):
-    """A built-in that generates one column from constants."""
-
-    name: str
-    args: tuple[Expr, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,21 +44,4 @@ class Unnest(Unary):
         return (*self.input.output, *(ref for ref, _ in self.lists))
 
 
-@dataclass(frozen=True, slots=True)
-class SetOperation(Node):
-    """EXCEPT or INTERSECT, with or without ALL. Each branch's output lines up with `columns` by position."""
-
-    branches: tuple[Node, ...]
-    columns: tuple[Ref, ...]
-    operator: str
-
-    @property
-    def inputs(self) -> tuple[Node, ...]:
-        return self.branches
-
-    def _output(self) -> tuple[Ref, ...]:
-        return self.columns
-
-
-# What a SELECT without FROM reads.
-ONE_ROW = Values((), ((),))
+from massively_duck.plan.operators import ONE_ROW as ONE_ROW  # noqa: E402

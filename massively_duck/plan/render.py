@@ -12,6 +12,7 @@ from massively_duck.plan.names import TableName, quote_name
 from massively_duck.plan.opaque import has_opaque_calls
 from massively_duck.plan.operators import (
     Aggregate,
+    AsofJoin,
     Filter,
     FrameBound,
     Join,
@@ -19,22 +20,15 @@ from massively_duck.plan.operators import (
     Project,
     Scan,
     Shared,
+    TableFunction,
     TopK,
     TopPerGroup,
     Union,
+    Values,
     Window,
     WindowCall,
 )
-from massively_duck.plan.remainder import (
-    DistinctOn,
-    FragmentResult,
-    Limit,
-    SetOperation,
-    Sort,
-    TableFunction,
-    Unnest,
-    Values,
-)
+from massively_duck.plan.remainder import DistinctOn, FragmentResult, Limit, Sort, Unnest
 from massively_duck.plan.render_expression import aggregate_sql, amount_sql, builtin, expression_sql, order_sql
 from massively_duck.plan.types import BIGINT
 
@@ -134,12 +128,13 @@ class Renderer:
                 if name not in self._ctes:
                     self._ctes[name] = f"({self._select(node.input).of(node.input.output)})"
                 return self._from(name, node.columns)
-            case Union() | SetOperation():
-                operator = node.operator if isinstance(node, SetOperation) else "UNION ALL"
+            case Union():
                 branches = (f"({self._select(branch).of(branch.output)})" for branch in node.branches)
-                return self._from(f"({f' {operator} '.join(branches)})", node.columns)
+                return self._from(f"({' UNION ALL '.join(branches)})", node.columns)
             case Join():
                 return self._join(node)
+            case AsofJoin():
+                return self._join(node.as_left_join(), "ASOF ")
         return self._unary(node)
 
     def _unary(self, node: Node) -> _Select:
@@ -197,7 +192,7 @@ class Renderer:
         select.clauses.append(f"QUALIFY {rank} <= {amount_sql(node.count)}")
         return self._from(f"({select.of(node.output)})", node.output)
 
-    def _join(self, node: Join) -> _Select:
+    def _join(self, node: Join, modifier: str = "") -> _Select:
         select = self._input(node.left)
         item = f"({self._select(node.right).of(node.right.output)})"
         if node.kind == "single":  # It is read once for each column, and a fragment's result can be read only once.
@@ -213,7 +208,7 @@ class Renderer:
                 select.columns[ref] = f"(SELECT {name} FROM {right.source} WHERE {condition})"
         else:
             left = select.source or f"(SELECT NULL) AS {self._alias()}"
-            select.source = f"{left} {_JOINS[node.kind]} {right.source} ON {condition}"
+            select.source = f"{left} {modifier}{_JOINS[node.kind]} {right.source} ON {condition}"
             select.columns = names
             return select
         return self._from(f"({select.of(node.output)})", node.output)

@@ -23,6 +23,7 @@ from massively_duck.plan.expressions import (
 )
 from massively_duck.plan.operators import (
     Aggregate,
+    AsofJoin,
     Filter,
     FrameBound,
     Join,
@@ -30,14 +31,16 @@ from massively_duck.plan.operators import (
     Node,
     Project,
     Shared,
+    TableFunction,
     TopK,
     TopPerGroup,
     Unary,
     Union,
+    Values,
     Window,
     WindowCall,
 )
-from massively_duck.plan.remainder import DistinctOn, Limit, SetOperation, Sort, TableFunction, Unnest, Values
+from massively_duck.plan.remainder import DistinctOn, Limit, Sort, Unnest
 
 AnyNode = TypeVar("AnyNode", bound=Node)
 
@@ -73,6 +76,8 @@ def expressions(node: Node) -> tuple[Expr, ...]:
             return (*(expr for _, expr in node.keys), *arguments)
         case Join():
             return (*(side for key in node.keys for side in (key.left, key.right)), *node.residual)
+        case AsofJoin():
+            return expressions(node.as_left_join())
         case TopK() | Sort():
             return _sorted_by(node.order)
         case TopPerGroup():
@@ -179,11 +184,13 @@ def with_inputs(node: Node, inputs: Sequence[Node]) -> Node:
         return Project(inputs[0], node.columns)
     if type(node) is Filter:
         return Filter(inputs[0], node.predicates)
-    if isinstance(node, Shared | Union | SetOperation):
+    if isinstance(node, Shared | Union):
         inputs = [select(new, old.output) for new, old in zip(inputs, node.inputs, strict=True)]
     if isinstance(node, Unary):
         return replace(node, input=inputs[0])
-    assert isinstance(node, Union | SetOperation)
+    if isinstance(node, AsofJoin):
+        return replace(node, left=inputs[0], right=inputs[1])
+    assert isinstance(node, Union)
     return replace(node, branches=tuple(inputs))
 
 

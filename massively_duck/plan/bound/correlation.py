@@ -17,8 +17,9 @@ from massively_duck.plan.logic import call, conjuncts, join_conditions, replace_
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import Aggregate, Filter, Join, JoinKind, Node, Project, Shared
 from massively_duck.plan.properties import matches_at_most_once
+from massively_duck.plan.remainder import Unnest
 from massively_duck.plan.traverse import expressions, extend, filtered, map_expressions, nodes
-from massively_duck.plan.types import BOOLEAN
+from massively_duck.plan.types import BIGINT, BOOLEAN
 
 
 class Entangled(Exception):
@@ -58,6 +59,19 @@ class Decorrelation:
         if remaining and kind != "inner":
             raise Entangled
         return extend(filtered(node, remaining), list(columns.items()))
+
+    def outer_unnest(self, unnest: Unnest, conditions: Sequence[Expr]) -> Node:
+        """A left join to a list's elements. A list with none stands for one NULL."""
+        ((element, listed),) = unnest.lists
+        if element in refs(*conditions):
+            raise Entangled
+        has_elements = Call(">", (Call("length", (listed,), BIGINT), Const(0, BIGINT)), BOOLEAN)
+        one_null = Call("list_value", (Const(None, element.type),), listed.type)
+        padded = Unnest(unnest.input, ((element, Call("case", (has_elements, listed, one_null), listed.type)),))
+        node, columns = self._graft(padded, keep_every_row=False)
+        if conjuncts(replace_columns(condition, columns) for condition in conditions):
+            raise Entangled
+        return extend(node, list(columns.items()))
 
     def detach(self, node: Node) -> Detached:
         """Pulls everything that depends on the outer row up to the top."""
@@ -160,7 +174,7 @@ class Decorrelation:
         """Puts the outer rows in the place of the domain, at the bottom of the subquery's probe side."""
         if isinstance(node, Shared) and node.id == self._domain:
             return self._outer, dict(zip(node.columns, self._correlated, strict=True))
-        if not isinstance(node, Project | Filter | Join):
+        if not isinstance(node, Project | Filter | Join | Unnest):
             raise Entangled
         source, columns = self._graft(node.inputs[0], keep_every_row)
         if isinstance(node, Project):
@@ -168,6 +182,8 @@ class Decorrelation:
             return extend(source, defined), columns
         if keep_every_row and not (isinstance(node, Join) and _keeps_every_row(node)):
             raise Entangled
+        if isinstance(node, Unnest):
+            return Unnest(source, tuple((ref, replace_columns(each, columns)) for ref, each in node.lists)), columns
         if isinstance(node, Filter):
             return filtered(source, [replace_columns(each, columns) for each in node.predicates]), columns
         conditions = [replace_columns(each, columns) for each in join_conditions(node)]

@@ -14,19 +14,19 @@ MOST_CONSTANTS = 100_000
 
 # Quotes inside a string are escaped, so these match only the document's own structure.
 _WRITE = re.compile(r'"type":"LOGICAL_(INSERT|UPDATE|DELETE|MERGE|CREATE|COPY|DROP|ALTER)')
-_HEAVY = ('"LOGICAL_AGGREGATE_AND_GROUP_BY"', '"LOGICAL_DISTINCT"', '"WINDOW_ROW_NUMBER"', '"WINDOW_RANK"')
+_HEAVY = re.compile(r'"LOGICAL_(?:AGGREGATE_AND_GROUP_BY|DISTINCT|WINDOW|EXCEPT|INTERSECT|LIMIT)"')
 _STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*")|-?NAN')
 
 
 def no_aggregate() -> NotAccelerated:
-    return NotAccelerated("no_aggregate", "The query has no aggregate, DISTINCT or top-n per group to accelerate.")
+    return NotAccelerated("no_aggregate", "The query has no aggregate, DISTINCT, window or top-n to accelerate.")
 
 
 def parse(text: str) -> Json:
     """The root operator."""
     if write := _WRITE.search(text):
         raise NotAccelerated("writes", f"The statement writes ({write[1]}).")
-    if not text.startswith('{"error":true') and not any(operator in text for operator in _HEAVY):
+    if not text.startswith('{"error":true') and not _HEAVY.search(text):
         raise no_aggregate()
     if len(text) > MOST_CONSTANTS and text.count('"VALUE_CONSTANT"') >= MOST_CONSTANTS:
         raise NotAccelerated("too_large", f"The query holds {MOST_CONSTANTS:,} constants or more.")
@@ -40,6 +40,17 @@ def parse(text: str) -> Json:
         raise NotAccelerated("no_plan", "The text is not one statement.")
     root: Json = document["plans"][0]
     return root
+
+
+def by_position(entry: Any, source: Json) -> Any:
+    """Expressions in which `source`'s columns go by position. Under a table function DuckDB leaves them unresolved."""
+    if isinstance(entry, list):
+        return [by_position(each, source) for each in entry]
+    if not isinstance(entry, dict):
+        return entry
+    if entry.get("type") == "BOUND_COLUMN_REF" and entry["binding"]["table_index"] == source["table_index"]:
+        return {**entry, "type": "BOUND_REF", "index": entry["binding"]["column_index"]}
+    return {field: by_position(value, source) for field, value in entry.items()}
 
 
 def require_unset(entry: Json, fields: tuple[str, ...], construct: str) -> None:

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from itertools import islice, product
 
 from massively_duck.plan.bound.scalars import inexpressible
+from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import TRUE, UNKNOWN, Call, Const, Expr, Ref, substitute
 from massively_duck.plan.logic import call, replace_columns
 from massively_duck.plan.numbering import Numbering
-from massively_duck.plan.operators import Join, JoinKind, Node, Project, Union
-from massively_duck.plan.remainder import ONE_ROW, Unnest, Values
-from massively_duck.plan.traverse import extend
+from massively_duck.plan.operators import ONE_ROW, AsofJoin, Join, JoinKey, JoinKind, Node, Project, Union, Values
+from massively_duck.plan.remainder import Unnest
+from massively_duck.plan.traverse import extend, filtered
 from massively_duck.plan.types import BOOLEAN
 
 # A row of n columns takes 3^n joins.
 _WIDEST_ROW = 2
+_EQUALITIES = ("=", "is_not_distinct")
 
 
 def join(kind: JoinKind, left: Node, right: Node, conditions: Sequence[Expr], mark: Ref | None = None) -> Node:
@@ -33,6 +35,23 @@ def full_join(left: Node, right: Node, conditions: Sequence[Expr], numbering: Nu
     unmatched, renamed = numbering.copy(join("anti", right, left, conditions))
     padded: list[Expr] = [*(Const(None, ref.type) for ref in left.output), *(renamed[ref] for ref in right.output)]
     return Union((matched, numbering.project(unmatched, padded)), columns)
+
+
+def asof_join(kind: str, left: Node, right: Node, conditions: Sequence[Expr], numbering: Numbering) -> Node:
+    """Each condition compares the left side with the right. Whether there is a match is an ordinary join's question."""
+    if kind in ("semi", "anti"):
+        return join("semi" if kind == "semi" else "anti", left, right, conditions)
+    tests = [each for each in conditions if isinstance(each, Call)]
+    keys = tuple(JoinKey(each.args[0], each.args[1], each.name != "=") for each in tests if each.name in _EQUALITIES)
+    nearest = [each for each in tests if each.name in ("<", "<=", ">", ">=")]
+    if kind not in ("inner", "left") or len(nearest) != 1 or len(keys) != len(conditions) - 1:
+        what = "with conditions beside its equalities and one inequality"
+        what = what if kind in ("inner", "left") else f"that is {kind.upper()}"
+        raise NotAccelerated("unsupported_operator", f"An ASOF join {what} is not supported.")
+    (sought, bound), name = nearest[0].args, nearest[0].name
+    found = numbering.column(bound.type)
+    joined = AsofJoin(left, extend(right, [(found, bound)]), keys, Call(name, (sought, found), BOOLEAN))
+    return filtered(joined, [call("is_not_null", [found])] if kind == "inner" else [])
 
 
 def membership(

@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from massively_duck.plan.bound.correlation import Decorrelation, Entangled
-from massively_duck.plan.bound.document import Json, require_unset
+from massively_duck.plan.bound.document import Json, by_position, require_unset
 from massively_duck.plan.bound.grouping import GroupingImport, spellings
-from massively_duck.plan.bound.joins import full_join, join, membership
+from massively_duck.plan.bound.joins import asof_join, full_join, join, membership
 from massively_duck.plan.bound.scalars import COMPARISONS, ScalarImport, inexpressible
+from massively_duck.plan.bound.set_operations import bag_operation, set_operation
 from massively_duck.plan.bound.values import collation, import_type, import_value
 from massively_duck.plan.bound.windows import import_window
 from massively_duck.plan.bound.wrappers import exists_subquery, scalar_subquery
@@ -20,8 +21,20 @@ from massively_duck.plan.functions import FunctionCatalog, unplanned
 from massively_duck.plan.logic import conjuncts
 from massively_duck.plan.names import TableName
 from massively_duck.plan.numbering import Numbering
-from massively_duck.plan.operators import Aggregate, JoinKind, Node, Scan, Shared, TopPerGroup, Union, Window
-from massively_duck.plan.remainder import ONE_ROW, DistinctOn, Limit, SetOperation, Sort, TableFunction, Unnest, Values
+from massively_duck.plan.operators import (
+    ONE_ROW,
+    Aggregate,
+    JoinKind,
+    Node,
+    Scan,
+    Shared,
+    TableFunction,
+    TopPerGroup,
+    Union,
+    Values,
+    Window,
+)
+from massively_duck.plan.remainder import DistinctOn, Limit, Sort, Unnest
 from massively_duck.plan.traverse import extend, filtered, select
 from massively_duck.plan.types import BIGINT, BOOLEAN
 
@@ -36,7 +49,7 @@ _JOIN_KINDS: dict[str, JoinKind] = {
     "MARK": "mark",
 }
 _GENERATORS = ("range", "generate_series", "unnest")
-_SCAN_FEATURES = ("at_clause", "projection_ids", "projected_input", "named_parameters", "children")
+_SCAN_FEATURES = ("at_clause", "projection_ids", "projected_input", "named_parameters")
 _NULL_SAFE = ("is_not_distinct", "is_distinct")
 _DOMAIN_PREFIX = "__duckdb_delim_dedup_"
 # Importing any other operator may copy an expression, or lift it out of a subquery and so change its rows.
@@ -94,6 +107,8 @@ class TreeImport:
 
     def _get(self, entry: Json) -> Imported:
         function = entry["qname"]["path"][-1]
+        if entry["children"]:
+            return self._lateral_function(function, entry)
         if function != "seq_scan" and function not in _GENERATORS:
             raise NotAccelerated("unsupported_source", f"The table function {function}() is not supported.")
         require_unset(entry, _SCAN_FEATURES, "A scan")
@@ -117,6 +132,22 @@ class TreeImport:
             raise _unsupported(f"{function}() with several columns")
         args = tuple(map(import_value, entry["parameters"]))
         return extend(TableFunction(tuple(ref for ref, _ in stored), function, args), virtual), columns
+
+    def _lateral_function(self, function: str, entry: Json) -> Imported:
+        """Its child computes the arguments, and then the columns that it passes on."""
+        arguments, source = entry["children"][0], (entry["children"][0]["children"] or [entry])[0]
+        is_plain = len(entry["names"]) == 1 and entry["source_ordinality"] == "WITHOUT_ORDINALITY"
+        if function != "unnest" or not is_plain or entry["named_parameters"] or source["type"] != "LOGICAL_CTE_REF":
+            form = "" if function != "unnest" else " with options or several columns"
+            raise _unsupported(f"{function}(){form} of another table's column in FROM")
+        node, columns = self.operator(source)
+        listed, *passed = self.scalars.expressions(by_position(arguments["expressions"], source), columns)
+        element = self.numbering.column(import_type(entry["returned_types"][0]))
+        kept = [each for each in (passed[place - 1] for place in entry["projected_input"]) if isinstance(each, Ref)]
+        if len(kept) < len(entry["projected_input"]) or len(entry["column_indexes"]) != 1:
+            raise _unsupported("This form of unnest() in FROM")
+        is_read = entry["column_indexes"][0]["index"] == 0  # Or it asks for a row id, which nothing reads.
+        return Unnest(node, ((element, listed),)), [element if is_read else kept[0], *kept]
 
     def _filter(self, entry: Json) -> Imported:
         node, columns = self._input(entry)
@@ -188,15 +219,18 @@ class TreeImport:
         return Values(tuple(columns), tuple(self.scalars.expressions(row, ()) for row in entry["expressions"])), columns
 
     def _set_operation(self, entry: Json) -> Imported:
-        branches = tuple(self.numbering.project(*self.operator(child)) for child in entry["children"])
-        columns = self.numbering.like(branches[0].output)
+        branches: tuple[Node, ...] = tuple(self.numbering.project(*self.operator(child)) for child in entry["children"])
         operator = entry["type"].removeprefix("LOGICAL_") + " ALL" * entry["setop_all"]
         if operator == "UNION ALL":
+            columns = self.numbering.like(branches[0].output)
             return Union(branches, columns), list(columns)
         for child in entry["children"]:
             if any(output_collations(child)):
                 raise NotAccelerated("unsupported_collation", f"{operator} over collated strings is not supported.")
-        return SetOperation(branches, columns, operator), list(columns)
+        node, combine = branches[0], bag_operation if entry["setop_all"] else set_operation
+        for other in branches[1:]:
+            node = combine(node, other, operator.startswith("INTERSECT"), self.numbering)
+        return node, list(node.output)
 
     def _materialized_cte(self, entry: Json) -> Imported:
         node, columns = self._input(entry)
@@ -239,10 +273,23 @@ class TreeImport:
         if entry["join_type"] not in _JOIN_KINDS:
             raise _unsupported(f"A {entry['join_type']} join")
         kind = _JOIN_KINDS[entry["join_type"]]
+        if kind == "left" and entry["children"][1]["type"] == "LOGICAL_GET" and isinstance(right, Unnest):
+            with suppress(Entangled):
+                return self._decorrelation(left).outer_unnest(right, conditions), both
         if kind == "mark":
             mark = self.numbering.column(BOOLEAN)
             return self._mark_join(entry, left, right, conditions, mark), [*columns, mark]
         return self._plain_join(kind, left, right, conditions), columns if kind in ("semi", "anti") else both
+
+    def _asof_join(self, entry: Json) -> Imported:
+        (left, left_columns), (right, right_columns) = map(self.operator, entry["children"])
+        require_unset(entry, ("predicate", "duplicate_eliminated_columns"), "An ASOF join")
+        if any(each["comparison"] == "INVALID" for each in entry["conditions"]):
+            raise _unsupported("An ASOF join with a condition that is no comparison of its two sides")
+        kind, conditions = entry["join_type"].lower(), self._conditions(entry, left_columns, right_columns)
+        columns = _pick(left_columns, entry.get("left_projection_map"))
+        both = columns + _pick(right_columns, entry.get("right_projection_map"))
+        return asof_join(kind, left, right, conditions, self.numbering), columns if kind in ("semi", "anti") else both
 
     def _conditions(self, entry: Json, left: list[Ref], right: list[Ref]) -> list[Expr]:
         """Comparisons keep the left side's value first."""
@@ -310,5 +357,6 @@ _OPERATORS: dict[str, Callable[[TreeImport, Json], Imported]] = {
     "CTE_REF": TreeImport._cte_ref,
     "CROSS_PRODUCT": TreeImport._cross_product,
     "COMPARISON_JOIN": TreeImport._join,
+    "ASOF_JOIN": TreeImport._asof_join,
     "ANY_JOIN": TreeImport._join,
 }

@@ -10,9 +10,8 @@ from dataclasses import replace
 
 from massively_duck.plan.expressions import AggregateCall, Ref, refs
 from massively_duck.plan.numbering import Numbering
-from massively_duck.plan.operators import Aggregate, Join, Node, Project, Scan, Shared, Union, Window
+from massively_duck.plan.operators import Aggregate, AsofJoin, Join, Node, Project, Scan, Shared, Union, Window
 from massively_duck.plan.properties import matches_at_most_once
-from massively_duck.plan.remainder import SetOperation
 from massively_duck.plan.traverse import expressions, rewrite, select, with_inputs
 from massively_duck.plan.types import BIGINT
 
@@ -43,8 +42,6 @@ class _Pruning:
                 places = [place for place, ref in enumerate(node.columns) if ref in needed]
                 branches = (self._exactly(each, [each.output[place] for place in places]) for each in node.branches)
                 return Union(tuple(branches), tuple(node.columns[place] for place in places))
-            case SetOperation():
-                return with_inputs(node, [self.prune(branch, branch.output_set) for branch in node.branches])
             case Project():
                 node = Project(node.input, tuple(column for column in node.columns if column[0] in needed))
                 source = self.prune(node.input, refs(*expressions(node)))
@@ -57,6 +54,8 @@ class _Pruning:
                 if not node.calls:
                     return self.prune(node.input, needed)
             case Join() if _is_idle(node, needed):
+                return self.prune(node.left, needed)
+            case AsofJoin() if needed.isdisjoint(node.right.output_set):
                 return self.prune(node.left, needed)
         wanted = refs(*expressions(node)) | needed
         return with_inputs(node, [self.prune(child, wanted) for child in node.inputs])

@@ -25,6 +25,7 @@ from massively_duck.plan.logic import (
 )
 from massively_duck.plan.operators import (
     Aggregate,
+    AsofJoin,
     Filter,
     Join,
     JoinKey,
@@ -81,6 +82,9 @@ class _Pushdown:
                 return self._through(node, dict(node.keys), predicates)
             case Sort() | Unnest():
                 return self._through(node, {ref: ref for ref in node.input.output}, predicates)
+            case AsofJoin():
+                to_left, above = _split(predicates, node.left.output_set)
+                return filtered(with_inputs(node, [self.push(node.left, to_left), self.push(node.right, [])]), above)
             case TopPerGroup():
                 return self._through(node, {ref: ref for ref in node.partition if isinstance(ref, Ref)}, predicates)
             case Window():

@@ -9,10 +9,13 @@ from dataclasses import dataclass, field
 
 from massively_duck.codegen.aggregates.registry import AGGREGATES
 from massively_duck.physical.grouping import AGGREGATES_A_PASS
+from massively_duck.physical.sorted_index import SORTED_FROM_ROWS
 from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.expressions import AggregateCall, Call, Expr, Ref
+from massively_duck.plan.intervals import interval_of
 from massively_duck.plan.operators import (
     Aggregate,
+    AsofJoin,
     Filter,
     Join,
     Node,
@@ -42,6 +45,9 @@ ASSUMED_BYTES = 3
 
 # A join explodes if it yields this many times its inputs' rows.
 EXPLOSION = 100
+
+# A binary search costs about this share of sorting its row.
+SORTS_A_SEARCH = 0.5
 
 # What a grouping does again in each further pass over its input. Join tables and sorts are made once.
 _PER_PASS = ("byte", "streamed_byte", "operation", "function", "fp64", "probed_row", "key", "missed_row")
@@ -128,6 +134,8 @@ class _Counter:
                 return
             case Join():
                 self._join(node)
+            case AsofJoin():
+                self._sorted_join(self.rows(node.left), self.rows(node.right))
             case TopK():
                 self.units["operation"] += self.rows(node.input) * len(node.order)
                 self.work.pipelines += 1
@@ -228,10 +236,21 @@ class _Counter:
         built, probed = min(left, right), max(left, right)
         self.work.pipelines += 1
         self.units["built_row"] += built
-        self.units["probed_row"] += (probed + matches) * (1 + miss_share(built)) if node.keys else left * right
+        if node.keys:
+            self.units["probed_row"] += (probed + matches) * (1 + miss_share(built))
+        elif built >= SORTED_FROM_ROWS and interval_of(node):
+            self._sorted_join(probed, built)
+            self.units["probed_row"] += matches
+        else:
+            self.units["probed_row"] += left * right
         self._evaluate(node.residual, matches)
         if matches > EXPLOSION * (left + right):
             self.work.exploded_rows = max(self.work.exploded_rows, matches)
+
+    def _sorted_join(self, probed: float, built: float) -> None:
+        """DuckDB sorts both sides, where kernels search the one that they sort."""
+        self.work.pipelines += 2
+        self.units["sorted_row"] += built + probed * SORTS_A_SEARCH
 
 
 _LIGHT_FORMS = frozenset({"and", "or", "not", "in", "case", "coalesce", "cast", "is_null", "is_not_null"})

@@ -31,7 +31,18 @@ _HARMLESS_PRAGMA = (
     r"(?:version|platform|table_info|show\w*|database_\w+|storage_info|metadata_info|functions|collations|user_agent)"
 )
 
-_QUERY_WORDS = {"select", "from", "with", "values", "table", "pivot", "unpivot", "pivot_wider", "pivot_longer"}
+_QUERY_WORDS = {
+    "select",
+    "from",
+    "with",
+    "values",
+    "table",
+    "summarize",
+    "pivot",
+    "unpivot",
+    "pivot_wider",
+    "pivot_longer",
+}
 
 # First word, the pattern from there on, and what it does; a target's name fills the writes. The first match counts.
 _RULES: tuple[tuple[str, str, StatementKind, tuple[str, ...]], ...] = (
@@ -54,7 +65,7 @@ _RULES: tuple[tuple[str, str, StatementKind, tuple[str, ...]], ...] = (
     ("set reset use comment", "", "other", ("schema",)),
     ("attach detach", "", "checkpoint", ("schema",)),
     ("checkpoint force vacuum", "", "checkpoint", ()),
-    ("describe desc show summarize analyze prepare deallocate install export", "", "other", ()),
+    ("describe desc show analyze prepare deallocate install export", "", "other", ()),
     ("explain", r"explain\b(?!.*\banaly[sz]e\b)", "other", ()),
     ("explain", r"explain\s+analy[sz]e\s+(?:select|from|with)\b", "other", ()),
     ("pragma", rf"pragma\s+{_HARMLESS_PRAGMA}\b", "other", ()),
@@ -73,7 +84,7 @@ _HIDDEN_WRITERS = re.compile(r"json_execute_serialized_sql|d(?:b|sd)gen\b|start_
 _CALL = re.compile(r"\b(\w++)\"?\s*+\(")
 _AGGREGATES = frozenset({*aggregate_names.KNOWN, *aggregate_names.ALIASES, "row_number", "rank", "dense_rank"})
 _FUNCTIONS = re.compile(r"\bmd_(?:query|sum|avg|min|max|count|group_by|pin|unpin|explain|decisions|resident)\"?\s*\(")
-_REDUCES = re.compile(r"distinct|pivot|summarize|\bover\b")
+_REDUCES = re.compile(r"distinct|pivot|summarize|intersect|\b(?:over|except)\b|\bunion\b(?!\s+all)")
 # Its values do nothing, so a loop of such inserts is judged once, by the words before them.
 _INSERT_OF_LITERALS = re.compile(
     r"(\s*+insert\s++into\s++[\w.]++\s*+(?:\([\w\s,]*+\)\s*+)?+values)(?:[\s\d(),.?]++|'[^']*+'|[-$]\d|null)++",
@@ -132,7 +143,9 @@ def _rules_for(word: str) -> list[tuple[re.Pattern[str], StatementKind, tuple[st
 def _may_aggregate(text: str) -> bool:
     if "(" in text and not _AGGREGATES.isdisjoint(_CALL.findall(text)):
         return True
-    return ("group" in text and "by" in text) or _REDUCES.search(text) is not None
+    if "by" in text and ("group" in text or ("order" in text and ("limit" in text or "fetch" in text))):
+        return True
+    return _REDUCES.search(text) is not None
 
 
 def _nests_a_write(text: str, sql: str) -> bool:
