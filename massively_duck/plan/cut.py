@@ -29,7 +29,7 @@ from massively_duck.plan.operators import (
     Values,
     Window,
 )
-from massively_duck.plan.partial_aggregates import over_reduced_rows
+from massively_duck.plan.partial_aggregates import split_aggregate
 from massively_duck.plan.passes.derive_parameters import DerivedParameters
 from massively_duck.plan.passes.inline_shared import inline_shared
 from massively_duck.plan.passes.prune_columns import prune_columns
@@ -40,6 +40,8 @@ from massively_duck.plan.traverse import Descent, contains, expressions, nodes, 
 from massively_duck.plan.types import BIGINT, BOOLEAN
 
 Unsupported = Callable[[Node], NotAccelerated | None]
+# Rewrites a subplan that may become a fragment, and keeps a TopK on top. Otherwise DuckDB gets the subplan as it was.
+Prepare = Callable[[Node, Numbering], Node]
 
 _BELOW_THE_CUT = (Scan, Filter, Project, Aggregate, Join, Union, Shared, TopK, TopPerGroup, Window, AsofJoin)
 _HEAVY = (Aggregate, TopPerGroup, Window)
@@ -57,8 +59,10 @@ _CONSTRUCTS = {
 class Cut:
     """`remainder` reads `fragments[i]` as `FragmentResult(index=i)`. `declined` says why each heavy operator stayed."""
 
-    def __init__(self, root: Node, unsupported: Unsupported, derived: DerivedParameters) -> None:
-        self._derived = derived
+    def __init__(
+        self, root: Node, unsupported: Unsupported, derived: DerivedParameters, prepare: Prepare = lambda node, _: node
+    ) -> None:
+        self._derived, self._prepare = derived, prepare
         self._unsupported = unsupported
         self._numbering = Numbering(root)
         self._uses = _uses(root)
@@ -73,15 +77,15 @@ class Cut:
         if isinstance(node, Limit) and (limited := self._with_top_k(node)):
             return limited
         if _reduces(node) and not (node is self._in_order and isinstance(node, Window)):
-            lowered = self._lowered(node)
+            lowered = self._prepare(self._lowered(node), self._numbering)
             obstacle = self._fragment_obstacle(node, lowered)
             if obstacle is None:
                 return self._fragment(node, lowered)
-            if isinstance(node, Aggregate) and (split := over_reduced_rows(node, self._numbering)):
-                known = len(self.fragments)
-                divided = self._divide(split)
-                if len(self.fragments) > known:
-                    return divided
+            if isinstance(node, Aggregate) and (split := split_aggregate(node, self._numbering)):
+                rows = select(prune_columns(inline_shared(self._lowered(split.rows))), split.rows.output)
+                rows = self._prepare(rows, self._numbering)
+                if (obstacle := self._fragment_obstacle(node, rows)) is None:
+                    return split.finish(self._fragment(split.rows, rows))
             if isinstance(node, _HEAVY):
                 self.declined.append(obstacle)
         elif isinstance(node, DistinctOn):
@@ -98,15 +102,14 @@ class Cut:
         self._in_order = None if order else rows
         if not limit.count or has_one_row(rows) or not (order or _is_in_no_order(rows)):
             return None
-        lowered = self._lowered(rows)
-        obstacle = self._fragment_obstacle(rows, lowered)
-        if obstacle is None:
-            count = self._rows_wanted(limit.count, limit.offset)
-            # Where ties are kept, a prefix of the order is enough.
-            for length in range(len(order), 0, -1) if order else (0,):
-                top = TopK(lowered, order[:length], count, length == len(order))
-                if (obstacle := self._obstacle(top)) is None:
-                    return with_rows(limit, rows, self._fragment(rows, top))
+        lowered, count, obstacle = self._lowered(rows), self._rows_wanted(limit.count, limit.offset), None
+        # Where ties are kept, a prefix of the order is enough.
+        for length in range(len(order), 0, -1) if order else (0,):
+            top = self._prepare(TopK(lowered, order[:length], count, length == len(order)), self._numbering)
+            if (obstacle := self._fragment_obstacle(rows, top)) is None:
+                return with_rows(limit, rows, self._fragment(rows, top))
+            if self._obstacle(top.inputs[0]):
+                break
         if obstacle is not None and not contains(rows, _HEAVY):
             self.declined.append(obstacle)
         return None
@@ -134,7 +137,10 @@ class Cut:
         """What keeps this subplan above the cut."""
         if id(node) not in self._obstacles:
             obstacle = _static_obstacle(node) or next(filter(None, map(self._obstacle, node.inputs)), None)
-            self._obstacles[id(node)] = node, obstacle or self._unsupported(node)
+            self._obstacles[id(node)] = (
+                node,
+                obstacle or (None if isinstance(node, TableFunction) else self._unsupported(node)),
+            )
         return self._obstacles[id(node)][1]
 
     def _shared_outside(self, root: Node) -> NotAccelerated | None:
@@ -238,14 +244,15 @@ def _above_the_cut(node: Node) -> NotAccelerated:
 def _static_obstacle(node: Node) -> NotAccelerated | None:
     if isinstance(node, Values | TableFunction):
         detail = f"Kernels take up to {MOST_GENERATED_ROWS:,} rows of a series; put a longer one in a table."
-        return NotAccelerated("too_large", detail) if generated_rows(node) > MOST_GENERATED_ROWS else None
-    if not isinstance(node, _BELOW_THE_CUT):
+        if generated_rows(node) > MOST_GENERATED_ROWS:
+            return NotAccelerated("too_large", detail)
+    elif not isinstance(node, _BELOW_THE_CUT):
         return _above_the_cut(node)
     if isinstance(node, Scan):
         for ref, name in node.columns:
             if not ref.type.can_be_resident:
                 return NotAccelerated("unsupported_type", f"Column {name} is {ref.type.sql}, which cannot be resident.")
-    for ref in node.output if isinstance(node, Project) else ():
+    for ref in node.output if isinstance(node, Project | TableFunction) else ():
         if not ref.type.can_be_resident:
             return NotAccelerated("unsupported_type", f"A value of type {ref.type.sql} is left to DuckDB.")
     return None

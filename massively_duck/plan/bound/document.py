@@ -22,11 +22,15 @@ def no_aggregate() -> NotAccelerated:
     return NotAccelerated("no_aggregate", "The query has no aggregate, DISTINCT, window or top-n to accelerate.")
 
 
+def has_heavy_operator(text: str) -> bool:
+    return _HEAVY.search(text) is not None
+
+
 def parse(text: str) -> Json:
     """The root operator."""
     if write := _WRITE.search(text):
         raise NotAccelerated("writes", f"The statement writes ({write[1]}).")
-    if not text.startswith('{"error":true') and not _HEAVY.search(text):
+    if not text.startswith('{"error":true') and not has_heavy_operator(text):
         raise no_aggregate()
     if len(text) > MOST_CONSTANTS and text.count('"VALUE_CONSTANT"') >= MOST_CONSTANTS:
         raise NotAccelerated("too_large", f"The query holds {MOST_CONSTANTS:,} constants or more.")

@@ -34,6 +34,7 @@ from massively_duck.plan.operators import (
     Values,
     Window,
 )
+from massively_duck.plan.properties import is_unique
 from massively_duck.plan.remainder import DistinctOn, Limit, Sort, Unnest
 from massively_duck.plan.traverse import extend, filtered, select
 from massively_duck.plan.types import BIGINT, BOOLEAN
@@ -169,6 +170,8 @@ class TreeImport:
         node, columns = self._input(entry)
         keys = self.scalars.expressions(entry["distinct_targets"], columns)
         is_plain = entry["distinct_type"] == "DISTINCT" or set(keys) == set(columns)
+        if set(keys) == set(columns) and is_unique(node, set(keys)):
+            return node, columns
         if is_plain and set(columns) <= {value for key in keys for value in spellings(key)}:
             groups = {key: self.numbering.column(key.type) for key in dict.fromkeys(keys)}
             spelled = {ref: self.numbering.column(ref.type) for ref in columns if ref not in groups}
