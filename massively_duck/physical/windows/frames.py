@@ -87,7 +87,7 @@ class Frame:
         rows, partitions = self._rows, self._rows.partitions
         checked, offset = checked_offset(rows, bound.offset), rows.column(bound.offset)
         rows.gather.ir.fail_if(checked.null, Check.FUNCTION_ERROR)
-        if self._call.unit == "GROUPS" and checked.low < 0:
+        if checked.low < 0:
             rows.gather.ir.fail_if(checked.term < 0, Check.FUNCTION_ERROR)
 
         def place(row: Row) -> Term:

@@ -68,7 +68,7 @@ def _order(query):
 def _call(query, partition, order):
     key, distances = query.shape.choice(_DISTANCES)
     by_distance = f"order by {query.fill(key)}{query.pick(*_DIRECTIONS)} {_frame(query, 'range', distances)}"
-    by_rows = f"{order}, id {_frame(query, 'rows', (*_STEPS, '{id} % 40 - 3'))}"
+    by_rows = f"{order}, id {_frame(query, 'rows', (*_STEPS, '{id} % 40'))}"
     function, window = query.shape.choice(
         (
             (_fill(query, *_OF_PEERS), order),
@@ -114,7 +114,8 @@ def window_over_groups(query):
 def sessions(query):
     window = f"({query.pick(*_PARTITIONS[:5])} {_order(query)}, id)"
     starts = query.fill(f"select *, coalesce(n2 - lag(n2) over {window} > {{#small}}, true)::int as new from t")
-    numbered = f"select id, sum(new) over {window} as session from ({starts}{query.where()}) t{query.pick('', ' where n2 <> 1')}"
+    between = query.pick("", " where n2 <> 1")
+    numbered = f"select id, sum(new) over {window} as session from ({starts}{query.where()}) t{between}"
     return f"select session, count(*), min(id) from ({numbered}) group by 1 order by 1"
 
 
