@@ -43,7 +43,7 @@ class Engine:
         self.residency = Residency(self.device, column_cache)
         self.executor = Executor(self.device)
         self.faults = Faults()
-        self._checker = FeasibilityChecker(self.device, self.residency, self.executor.value_tables)
+        self.checker = FeasibilityChecker(self.device, self.residency, self.executor.value_tables)
         self.prefetcher = Prefetcher(self.residency, self.executor, self.faults)
         self.settle_planning: Callable[[], None] = lambda: None  # Set by whoever plans in the background.
         self._is_open = True
@@ -106,7 +106,7 @@ class Engine:
 
         With `with_steps` it returns each fragment's expected physical plan, as text.
         """
-        verdict = self._checker.check(_feasibility(job), sources, job.values, job.evaluator, with_steps=with_steps)
+        verdict = self.checker.check(_feasibility(job), sources, job.values, job.evaluator, with_steps=with_steps)
         if verdict.decline is not None:
             raise without_traceback(verdict.decline)
         return verdict.steps
@@ -114,7 +114,7 @@ class Engine:
     def predict_later(self, job: Job, sources: Mapping[TableName, Source]) -> bool:
         """As `predict`, but it never waits. False until the answer, which is sought in the background, has come."""
         evaluator = DetachedEvaluator(job.evaluator, self.prefetcher.background)
-        verdict = self._checker.check_later(_feasibility(job), sources, job.values, evaluator)
+        verdict = self.checker.check_later(_feasibility(job), sources, job.values, evaluator)
         if verdict is not None and verdict.decline is not None:
             raise without_traceback(verdict.decline)
         return verdict is not None
@@ -136,7 +136,7 @@ class Engine:
     def settle(self) -> None:
         """Waits for whatever is being planned, checked, loaded, compiled or calibrated in the background."""
         self.settle_planning()
-        while self._checker.is_busy:
+        while self.checker.is_busy:
             time.sleep(0.001)
         self.prefetcher.settle()
         self.residency.settle()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from typing import NamedTuple
 import duckdb
 
 from massively_duck.devices.device import Device, Shape
+from massively_duck.engine import trials
 from massively_duck.engine.faults import without_traceback
 from massively_duck.engine.zone_route import ZoneProgram
 from massively_duck.physical.builder import Circumstances
@@ -24,8 +25,9 @@ from massively_duck.physical.plan import Target
 from massively_duck.physical.reuse import ValueTableCache
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.evaluator import Evaluator
-from massively_duck.plan.expressions import ParameterValues
+from massively_duck.plan.expressions import Call, ParameterValues
 from massively_duck.plan.names import TableName
+from massively_duck.plan.operators import Scan
 from massively_duck.plan.passes import specialise
 from massively_duck.plan.query import Fragment
 from massively_duck.sources.source import Source, SourceChanged, Version
@@ -155,6 +157,31 @@ class FeasibilityChecker:
             self._start(_question(statement, case, sources, values, evaluator))
         return last[1] if last is not None and last[0].lineages == case.lineages else None
 
+    def layout_of(
+        self, source: Source, columns: Collection[str], evaluator: Evaluator, *, is_exact: bool
+    ) -> TableLayout | None:
+        """As they are resident, or else predicted: from a sample, unless `is_exact`. None if they cannot be read."""
+        task = self._residency.tasks.begin(None, evaluator.check_interrupt)
+        try:
+            return self._layout(source, source.estimated_rows(), set(columns), set(columns if is_exact else ()), task)
+        except (SourceChanged, NotAccelerated):
+            return None
+        finally:
+            self._residency.tasks.end(task)
+
+    def computes(self, call: Call, scan: Scan, layout: TableLayout, evaluator: Evaluator) -> bool:
+        """Whether kernels can compute the call from the scan's columns."""
+        return trials.computes(call, scan, layout, Circumstances(self._target(), evaluator, (), self._value_tables))
+
+    def has_widened(self, columns: Collection[tuple[TableName, str]]) -> bool:
+        """Whether one of these has been found to have too many values for a value table."""
+        for table, name in columns:
+            known = self._predictions.get(table)
+            layout = self._residency.last_layout(table, name) or (known and known.measured.get(name))
+            if layout and trials.is_wide(layout):
+                return True
+        return False
+
     def _can_ask_later(self, statement: Feasibility, sources: Mapping[TableName, Source]) -> bool:
         return all(
             sources[table].background or names <= self._residency.layouts(table, sources[table].last_version()).keys()
@@ -186,7 +213,7 @@ class FeasibilityChecker:
         layouts = None
         try:
             try:
-                layouts = {table: self._layout(question, table, task) for table in question.statement.columns}
+                layouts = {table: self._asked_layout(question, table, task) for table in question.statement.columns}
             finally:
                 # A write waits for the task, and need not wait for the lowering.
                 self._residency.tasks.end(task)
@@ -207,20 +234,26 @@ class FeasibilityChecker:
         return verdict
 
     def _lower(self, question: _Question, layouts: Layouts) -> tuple[str, ...]:
-        device, statistics = self._device, TableStatistics(layouts, question.values)
-        target = Target(TYPICAL_GPU if device.is_gpu else device.shape, device.is_gpu, device.budget.limit)
+        target, statistics = self._target(), TableStatistics(layouts, question.values)
         steps = []
         for fragment in question.statement.fragments:
             given = Circumstances(target, question.evaluator, question.values, self._value_tables)
             steps.append(lower(specialise(fragment.root, statistics), layouts, given).describe())
         return tuple(steps)
 
-    def _layout(self, question: _Question, table: TableName, task: LoadTask) -> TableLayout:
-        statement, source = question.statement, question.sources[table]
-        names, version = statement.columns[table], source.last_version()
+    def _target(self) -> Target:
+        device = self._device
+        return Target(TYPICAL_GPU if device.is_gpu else device.shape, device.is_gpu, device.budget.limit)
+
+    def _asked_layout(self, question: _Question, table: TableName, task: LoadTask) -> TableLayout:
+        names, dependence = question.statement.columns[table], question.statement.dependence
+        deciding = {name for name in names if dependence and (table, name) in dependence.columns}
+        return self._layout(question.sources[table], question.rows[table], names, deciding, task)
+
+    def _layout(self, source: Source, rows: int, names: Set[str], deciding: Set[str], task: LoadTask) -> TableLayout:
+        table, version = source.name, source.last_version()
         resident = self._residency.layouts(table, version)
-        rows = next((layout.rows for layout in resident.values()), question.rows[table])
-        deciding = {name for name in names if statement.dependence and (table, name) in statement.dependence.columns}
+        rows = next((layout.rows for layout in resident.values()), rows)
         known, predictor = self._predictions_of(table, version), LayoutPredictor(source, rows, task)
         known.measured |= predictor.measured(sorted(deciding - resident.keys() - known.measured.keys()))
         known.sampled |= predictor.sampled(sorted(names - {*resident, *known.measured, *known.sampled}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
@@ -11,6 +12,7 @@ from massively_duck.plan.bound.document import no_aggregate, parse
 from massively_duck.plan.bound.tree import TreeImport, output_collations
 from massively_duck.plan.cut import Cut, Unsupported
 from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.derivable import Circumstances
 from massively_duck.plan.describe import describe
 from massively_duck.plan.evaluation import Definitions
 from massively_duck.plan.evaluator import Evaluator
@@ -21,12 +23,14 @@ from massively_duck.plan.opaque import split_ending, with_ending
 from massively_duck.plan.operators import Node, Scan
 from massively_duck.plan.ordering import Ordering, split_ordering
 from massively_duck.plan.passes import normalise
+from massively_duck.plan.passes.derive_columns import ColumnDerivation, Kernels
 from massively_duck.plan.passes.derive_parameters import DerivedParameters, derive_parameters
 from massively_duck.plan.render import Renderer
 from massively_duck.plan.traverse import map_expressions, nodes, plan_parameters, plan_with_values, rewrite, select
 from massively_duck.plan.types import SqlType
 
 _NONE: Mapping[TableName, Any] = MappingProxyType({})
+_COLLATION = re.compile(r'"collation":"[^"]')
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +47,7 @@ class QueryPlan:
 
     With `reads_clock`, the time of planning is in the plan as a constant, so it serves one execution.
     The first parameters are the plan's arguments. The others are `derived` from those.
+    Should one of the `narrow_columns` outgrow a value table, a new plan would derive a column from it.
     """
 
     fragments: tuple[Fragment, ...]
@@ -55,6 +60,7 @@ class QueryPlan:
     output: tuple[Ref, ...]
     collations: tuple[str, ...]
     derived: Definitions
+    narrow_columns: frozenset[tuple[TableName, str]] = frozenset()
 
     def values(self, arguments: list[Any], evaluator: Evaluator) -> ParameterValues:
         """All the parameters' values for a run. Raises `NoValue`."""
@@ -103,10 +109,12 @@ def plan_query(
     functions: FunctionCatalog,
     tables: Mapping[TableName, TableName] = _NONE,
     arguments: int = 0,
+    kernels: Kernels | None = None,
 ) -> QueryPlan:
     """Raises `NotAccelerated` if no part can be accelerated. `tables` renames the stand-ins that were bound.
 
     `arguments` counts the parameters in `plan_json`. With any, this may also raise `NeedsConstant`.
+    Without `kernels`, no column is derived.
     """
     derived = DerivedParameters(arguments)
     try:
@@ -118,7 +126,12 @@ def plan_query(
             raise NotAccelerated("no_plan", f"DuckDB's plan has a form that is not known: {error!r}.") from error
         ending, root = split_ending(select(root, list(dict.fromkeys(output))), imported.scalars.opaque_calls)
         root = normalise(root, evaluator)
-        cut = Cut(derive_parameters(root, derived) if arguments else root, unsupported, derived)
+        root = derive_parameters(root, derived) if arguments else root
+        if kernels is None:
+            cut = Cut(root, unsupported, derived)
+        else:
+            given = Circumstances(kernels.settings, bool(_COLLATION.search(plan_json)), imported.scalars.reads_clock)
+            cut = Cut(root, unsupported, derived, ColumnDerivation(kernels, given, evaluator, derived))
         remainder = with_ending(cut.remainder, ending)
         remainder = derive_parameters(remainder, derived) if arguments and ending else remainder
     except RecursionError:
@@ -141,6 +154,7 @@ def plan_query(
         tuple(output),
         tuple(output_collations(document)),
         Definitions(list(derived.definitions)),
+        frozenset(kernels.narrow if kernels else ()),
     )
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 # Those that change what a file is read as.
 OF_READERS = ("TimeZone", "Calendar", "binary_as_string", "home_directory", "file_search_path")
 
-_OF_EXPRESSIONS = (
+OF_EXPRESSIONS = (
     "TimeZone",
     "Calendar",
     "default_collation",
@@ -37,7 +37,7 @@ _OF_EXPRESSIONS = (
     "regex_match_operator_semantics",
     "scalar_subquery_error_on_multiple_rows",
 )
-OF_ANSWERS = tuple(dict.fromkeys((*_OF_EXPRESSIONS, *OF_READERS, "search_path")))
+OF_ANSWERS = tuple(dict.fromkeys((*OF_EXPRESSIONS, *OF_READERS, "search_path")))
 _OF_ARROW = ("arrow_large_buffer_size", "arrow_lossless_conversion", "arrow_output_list_view", "arrow_output_version")
 _OTHERS = ("preserve_insertion_order", "enable_external_access", "python_scan_all_frames", "threads", "memory_limit")
 _NAMES = (*OF_ANSWERS, *_OF_ARROW, *_OTHERS)
@@ -77,7 +77,7 @@ class Environment:
             fingerprint="\0".join(values.values()),
         )
         ordered = {**values, "preserve_insertion_order": "true"}
-        set_up = set_statements(ordered, defaults, (*_OF_EXPRESSIONS, "preserve_insertion_order"))
+        set_up = set_statements(ordered, defaults, (*OF_EXPRESSIONS, "preserve_insertion_order"))
         return cls(values, defaults, settings, set_up)
 
 

@@ -44,8 +44,9 @@ def buffer_setting(host: HostLimits) -> str:
 
 def export_list(columns: Mapping[str, SqlType]) -> str:
     """The select list that exports these columns under their own names. With none, it only counts rows."""
-    items = []
-    for name, sql_type in columns.items():
-        quoted = quote_name(name)
-        items.append(f"{_EXPRESSIONS.get(sql_type.name, '{0}').format(quoted)} AS {quoted}")
+    items = (f"{exported(quote_name(name), sql_type)} AS {quote_name(name)}" for name, sql_type in columns.items())
     return ", ".join(items) or "true AS present"
+
+
+def exported(value: str, sql_type: SqlType) -> str:
+    return _EXPRESSIONS.get(sql_type.name, "{0}").format(value)

@@ -6,13 +6,25 @@ from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, closing
 
 from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.derived import (
+    UnnestedTable,
+    column_label,
+    elements_of,
+    stored_columns,
+    stored_table,
+    unnestings,
+)
 from massively_duck.plan.names import TableName
 from massively_duck.plan.types import SqlType
 from massively_duck.sources.connection import CountedConnection
 from massively_duck.sources.freshness.tracker import Tracker, Transaction
 from massively_duck.sources.providers.provider import Caller, TableProvider
 from massively_duck.sources.providers.table import Needs, Table, checksums_of, committed_versions
+from massively_duck.sources.selection import Selection
 from massively_duck.sources.source import Fingerprint, Kind, Reading, Version
+
+# A guess at the length of a list, until its elements have been loaded.
+ELEMENTS_A_ROW = 3
 
 
 class Snapshot:
@@ -28,7 +40,7 @@ class Snapshot:
         self._transaction = tracker.transaction
 
     def sources(self) -> dict[TableName, QuerySource]:
-        return {provider.name: QuerySource(provider, self) for provider in self.needs}
+        return _Sources({provider.name: QuerySource(provider, self) for provider in self.needs})
 
     def close(self) -> None:
         self._connection = None
@@ -39,7 +51,9 @@ class Snapshot:
             if self._connection is None:
                 raise NotAccelerated("source_changed", f"The query on {provider.label} has ended.")
             self._began = provider.context.freshness.log.clock
-            needs = {**self.needs, provider: columns}
+            needs, known = self.needs, self.needs.get(provider)
+            if columns != known:  # An unnested table shares its provider, so the plan may need more than is asked for.
+                needs = {**needs, provider: frozenset((*(known or ()), *columns))}
             tables = [(table, wanted) for table, wanted in needs.items() if isinstance(table, Table)]
             self._monitored = [table for table, _ in tables if table.is_monitored]
             if tables and self._transaction is not None:
@@ -146,10 +160,10 @@ class QuerySource:
         return self._provider.last_version()
 
     def proof_ms(self, columns: Collection[str]) -> float:
-        return self._provider.proof_ms(columns, self._snapshot.caller)
+        return self._provider.proof_ms(stored_columns(self.name, columns), self._snapshot.caller)
 
     def prove(self, columns: Collection[str]) -> Version:
-        return self._snapshot.prove(self._provider, columns)
+        return self._snapshot.prove(self._provider, stored_columns(self.name, columns))
 
     def fingerprint(self, version: Version) -> Fingerprint | None:
         return self._provider.fingerprint(version)
@@ -158,8 +172,46 @@ class QuerySource:
         self._provider.adopt(version, rows)
 
     def read(self, version: Version, columns: Collection[str], skip: int = 0) -> AbstractContextManager[Reading]:
-        self._provider.context.loaded[self.name] = self._provider
-        return self._provider.read(version, columns, skip, self._snapshot.caller)
+        self._provider.context.loaded[self._provider.name] = self._provider
+        return self._provider.read(version, Selection(self.name, columns), skip, self._snapshot.caller)
 
     def query(self, columns: Collection[str], select: str) -> AbstractContextManager[Reading]:
-        return self._provider.query(columns, select, self._snapshot.caller)
+        return self._provider.query(Selection(self.name, columns), select, self._snapshot.caller)
+
+    def unnested(self, name: UnnestedTable) -> QuerySource:
+        return _UnnestedSource(self._provider, self._snapshot, name)
+
+
+class _UnnestedSource(QuerySource):
+    """Appended rows only append elements, so it has its provider's versions."""
+
+    __slots__ = ("_name",)
+
+    def __init__(self, provider: TableProvider, snapshot: Snapshot, name: UnnestedTable) -> None:
+        super().__init__(provider, snapshot)
+        self._name = name
+
+    @property
+    def name(self) -> TableName:
+        return self._name
+
+    @property
+    def label(self) -> str:
+        return ", ".join([super().label, *map(column_label, elements_of(self._name))])
+
+    def estimated_rows(self) -> int:
+        return super().estimated_rows() * ELEMENTS_A_ROW
+
+    def fingerprint(self, version: Version) -> Fingerprint | None:
+        found = super().fingerprint(version)
+        return found and Fingerprint((found.source, [step.elements for step in unnestings(self._name)]), found.state)
+
+    def adopt(self, version: Version, rows: int) -> None:
+        self._provider.adopt(version, None)
+
+
+class _Sources(dict[TableName, QuerySource]):
+    def __missing__(self, name: TableName) -> QuerySource:
+        if isinstance(name, UnnestedTable):
+            return self[stored_table(name)].unnested(name)
+        raise KeyError(name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from massively_duck.plan.derived import ColumnTypes
 from massively_duck.plan.types import SqlType
 
 _SPELLINGS = {"TIMESTAMP WITH TIME ZONE": "TIMESTAMPTZ"}
@@ -20,4 +21,4 @@ def sql_type(duckdb_type: Any) -> SqlType:
 
 
 def sql_columns(names: list[str], duckdb_types: list[Any]) -> dict[str, SqlType]:
-    return {name: sql_type(duckdb_type) for name, duckdb_type in zip(names, duckdb_types, strict=True)}
+    return ColumnTypes(zip(names, map(sql_type, duckdb_types), strict=True))

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from massively_duck.plan.derived import stored_table
 from massively_duck.plan.names import TableName
 from massively_duck.sources.source import Source, SourceChanged, Version
 from massively_duck.storage.column import Column, ResidentTable
@@ -112,7 +113,8 @@ class ColumnPool:
             if table is not None and table.version.extends(version):
                 raise SourceChanged(f"Rows have since been appended to {source.label}.")
             if table is not None and table.version.lineage != version.lineage:
-                self.drop(source.name)
+                del self.tables[source.name]
+                self.generation += 1
 
     def publish(self, source: Source, version: Version, rows: int, columns: dict[str, Column]) -> None:
         """Makes newly loaded columns visible to queries."""
@@ -136,9 +138,10 @@ class ColumnPool:
             self.generation += 1
 
     def drop(self, name: TableName | None = None) -> None:
+        """Drops one table and those unnested from it, or all."""
         with self.lock:
-            for table in list(self.tables) if name is None else [name]:
-                self.tables.pop(table, None)
+            for table in [table for table in self.tables if name in (None, table, stored_table(table))]:
+                del self.tables[table]
             self.generation += 1
 
     def unlock_after_fork(self) -> None:

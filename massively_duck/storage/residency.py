@@ -15,6 +15,7 @@ from typing import NamedTuple
 from massively_duck.devices.device import Device
 from massively_duck.plan.arrays import physical_dtype
 from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.derived import column_label, stored_table
 from massively_duck.plan.names import TableName, folded
 from massively_duck.plan.types import SqlType
 from massively_duck.sources.source import Source, SourceChanged, Version
@@ -96,6 +97,12 @@ class Residency:
             columns = {} if table is None else table.columns
             return {key: held.column.layout for key, held in columns.items() if held.version == version}
 
+    def last_layout(self, name: TableName, column: str) -> Layout | None:
+        """Of the column as it is held, at whatever version."""
+        table = self._pool.tables.get(name)
+        held = table and table.columns.get(column)
+        return held.column.layout if held else None
+
     def missing(self, source: Source, version: Version, columns: Collection[str]) -> Missing:
         """Estimates what loading these columns at `version` would read and take."""
         reads = self._pool.reads(source.name, version, columns)
@@ -160,7 +167,9 @@ class Residency:
         """Whether any of the table is held, pinned or being loaded."""
         pool = self._pool
         with pool.lock:
-            return name in pool.tables or name in pool.pins or any(name == other for other, _ in pool.claims.values())
+            if name in pool.tables or name in pool.pins:
+                return True
+            return name in map(stored_table, (*pool.tables, *(other for other, _ in pool.claims.values())))
 
     def stop_loads(self, *, background_only: bool = False) -> None:
         """Returns once no read that was open is open. A stopped `load` raises `SourceChanged`."""
@@ -198,7 +207,7 @@ class Residency:
 
     def unpin(self, name: TableName | None = None) -> None:
         """Frees one table, or all, pinned or not."""
-        self.tasks.stop(lambda task: task.background and name in (None, task.table))
+        self.tasks.stop(lambda task: task.background and name in (None, task.table and stored_table(task.table)))
         with self._pool.lock:
             for table in list(self._pool.pins) if name is None else [name]:
                 self._pool.pins.pop(table, None)
@@ -225,7 +234,7 @@ class Residency:
             return sorted(
                 ResidentRow(
                     self._pool.tables[name].label,
-                    column,
+                    column_label(column),
                     held.column.encoding,
                     held.column.nbytes,
                     "streamed" if held.column.streamed else home,

@@ -10,6 +10,7 @@ from functools import cache
 from massively_duck.devices.device import Device
 from massively_duck.devices.memory import OutOfDeviceMemory
 from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.derived import DerivedColumn
 from massively_duck.plan.names import TableName
 from massively_duck.sources.source import Source, SourceChanged, Version
 from massively_duck.storage.column import ResidentTable
@@ -77,7 +78,7 @@ class TableLoader:
             with self._pool.lock:
                 self._pool.claims[task] = (source.name, columns)
             with self._tasks.turn(task):
-                if task.background and (together := self._with_waiting_columns(source)) > set(columns):
+                if task.background and (together := {*columns, *self._with_waiting_columns(source)}) > set(columns):
                     # What fails may be another load's column, which that load will report.
                     with suppress(NotAccelerated, OutOfDeviceMemory):
                         self._load(task, source, version, together, progress, pinning)
@@ -88,7 +89,10 @@ class TableLoader:
             self._tasks.end(task)
 
     def _with_waiting_columns(self, source: Source) -> set[str]:
-        """What all of the table's loads want. One export of them costs less than one for each."""
+        """What all of the table's loads want. One export of them costs less than one for each.
+
+        Derived columns are left out, since they may be for other settings.
+        """
         if self._device.is_gpu:
             self._copy_streams.open()  # More loads may come while it starts.
         with self._pool.lock:
@@ -186,7 +190,7 @@ class TableLoader:
 def check_columns(source: Source, columns: Collection[str]) -> None:
     types = source.columns
     for name in sorted(columns):
-        if name not in types:
+        if name not in types and not isinstance(name, DerivedColumn):
             raise NotAccelerated("unknown_column", f"{source.label} has no column named {name!r}.")
         if not types[name].can_be_resident:
             detail = f"Column {name!r} of {source.label} has type {types[name].sql}, which cannot be resident."

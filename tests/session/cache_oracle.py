@@ -51,6 +51,12 @@ class Cached(Database):
     def unsupported(self, node):
         return None
 
+    def kernels(self, bound):
+        return None
+
+    def suits(self, plan):
+        return True
+
     def parse(self, text):
         self.calls["parse"] += 1
         [(tree,)] = self.con.execute("select json_serialize_sql(?::varchar)", [text]).fetchall()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from massively_duck.devices.device import Device
 from massively_duck.engine.program import FragmentProgram, QueryProgram
 from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.derived import DerivedColumn
 from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.names import TableName
 from massively_duck.plan.operators import Filter, Join
@@ -31,6 +33,10 @@ ROW_NUMBER_BYTES = 8  # The least that a joined row takes if it must be held.
 
 # A filter that straddles more of a table than this is on scattered values. No constants make zone maps much dearer.
 SCATTERED_SHARE = 0.5
+
+# A regular expression or a JSON path takes DuckDB 100 to 300 ns a short string, or about this many other functions.
+PARSING_WEIGHT = 10
+_PARSES = re.compile("regexp_|json_|from_json|->>")
 
 
 class Conditions(NamedTuple):
@@ -110,6 +116,9 @@ def estimate_cost(
         root = fragment.root
         work = count_work(specialise(root, facts.statistics) if contains(root, Join) else root, facts)
         duckdb_ms += rates.duckdb_ms(work.units, work.largest_scan, threads)
+        for name, columns in fragment.columns.items():
+            source, scanned = facts.sources[name], facts.statistics.rows(name)
+            duckdb_ms += sum(_deriving_ms(source, column, scanned, conditions) for column in columns)
         duckdb_ms += (work.pipelines - 1) * fixed.DUCKDB_PIPELINE_MS * slowdown
         return_ms = fixed.RETURN_MS * slowdown + work.result_cells * cell_ns / 1e6
         fragment_ms = _kernel_ms(work, device, rates, threads)
@@ -196,12 +205,23 @@ def _add_loads(estimate: CostEstimate, program: QueryProgram, facts: TableFacts,
 
 
 def column_load_ms(source: Source, column: str, rows: int, conditions: Conditions) -> float:
-    if column not in source.columns:
+    if column not in source.columns and not isinstance(column, DerivedColumn):
         return 0.0
     units = {
         "loaded_string" if source.columns[column].name == "VARCHAR" else "loaded_value": rows,
         "parquet_value" if source.kind == "parquet" else "value": rows,
     }
+    return conditions.rates.duckdb_ms(units, rows, conditions.threads) + _deriving_ms(source, column, rows, conditions)
+
+
+def _deriving_ms(source: Source, column: str, rows: float, conditions: Conditions) -> float:
+    """DuckDB's time to compute a derived column, in a load or in a query of its own."""
+    if not isinstance(column, DerivedColumn) or not column.calls:
+        return 0.0
+    units: defaultdict[str, float] = defaultdict(float)
+    count_reading(units, source, column.sources, rows)
+    units.pop("csv_field", None)
+    units["function"] += rows * sum(PARSING_WEIGHT if _PARSES.match(name) else 1 for name in column.calls)
     return conditions.rates.duckdb_ms(units, rows, conditions.threads)
 
 

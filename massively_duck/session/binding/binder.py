@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.derived import stored_columns, stored_table
 from massively_duck.plan.functions import BUILT_IN, FunctionCatalog, Signatures
 from massively_duck.session.binding import syntax
 from massively_duck.session.binding.bound_plan import BoundPlan, bound_plan, check_scans
@@ -28,6 +29,8 @@ from massively_duck.session.text.classify import effect_of
 if TYPE_CHECKING:
     from massively_duck.plan.operators import Node
     from massively_duck.plan.query import QueryPlan
+    from massively_duck.session.binding.kernels import StatementKernels
+    from massively_duck.sources.providers.provider import TableProvider
 
 # Listing the macros costs about as much as this many binds, so after a change it waits until they have been spent.
 BINDS_PER_LISTING = 16
@@ -68,6 +71,9 @@ class SessionBinder:
             self.held += tuple(placeholders.held)
         return True
 
+    def suits(self, plan: QueryPlan) -> bool:
+        return not plan.narrow_columns or not self.database.engine.checker.has_widened(plan.narrow_columns)
+
     def result_schema(self, text: str) -> ResultSchema:
         query, known = self.query, self.query.schema
         reads_only_tables = bool(self._placeholders) and not any(
@@ -103,6 +109,11 @@ class SessionBinder:
         from massively_duck.physical.support import unsupported
 
         return unsupported(node)
+
+    def kernels(self, bound: Serialised) -> StatementKernels:
+        from massively_duck.session.binding.kernels import StatementKernels
+
+        return StatementKernels(self.session, self.evaluator, bound.providers)
 
     def parse(self, text: str) -> list[dict[str, Any]]:
         return syntax.statements(self.session, text)
@@ -143,7 +154,11 @@ class SessionBinder:
             check_scans(plan, providers)
         # The remainder would name the frame by a handle that ends with this query.
         self._leaves_frame = any(providers[name].kind == "frame" for name in plan.leftover_tables)
-        return Scans.of(plan, providers)
+        scanned = {name: providers[stored_table(name)] for fragment in plan.fragments for name in fragment.columns}
+        needs: dict[TableProvider, frozenset[str]] = {}
+        for name, columns in (each for fragment in plan.fragments for each in fragment.columns.items()):
+            needs[scanned[name]] = needs.get(scanned[name], frozenset()).union(stored_columns(name, columns))
+        return Scans.of(plan, {**providers, **scanned})._replace(needs=needs)
 
     def assumptions(self) -> Assumptions:
         bound, signatures = self._placeholders, {} if self.database.freshness.is_private else self._signatures

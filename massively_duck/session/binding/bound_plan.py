@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.derived import DerivedColumn, stored_columns, stored_table
 from massively_duck.plan.names import TableName
 from massively_duck.session.binding import providers
 from massively_duck.session.binding.placeholders import Placeholders
@@ -76,6 +77,9 @@ def check_scans(plan: QueryPlan, by_name: Mapping[TableName, TableProvider]) -> 
 
     for node in (node for fragment in plan.fragments for node in nodes(fragment.root)):
         if isinstance(node, Scan):
-            provider = by_name[node.table]
-            if any(provider.columns.get(name) != ref.type for ref, name in node.columns):
+            provider = by_name[stored_table(node.table)]
+            # A derived column's name holds the types that it was bound for, so under others it is not yet resident.
+            own = [(ref, name) for ref, name in node.columns if not isinstance(name, DerivedColumn)]
+            is_known = provider.columns.keys() >= set(stored_columns(node.table, [name for _, name in node.columns]))
+            if not is_known or any(provider.columns[name] != ref.type for ref, name in own):
                 raise NotAccelerated("source_changed", f"{provider.label} was altered while the query was planned.")

@@ -22,12 +22,26 @@ _FINER = {
 }
 
 
+# The text of a TIMESTAMPTZ, which differs between connections.
+_ZONED = r"'\d+-\d+-\d+( \(BC\))? [\d:.]+[+-][\d:]+'"
+
+
+def _hashed(name: str, sql_type: SqlType) -> str:
+    if sql_type.can_be_resident:
+        return _FINER.get(sql_type.name, "{0}").format(name)
+    # `hash` also takes an empty list for NULL, and ignores where an inner list ends.
+    if "TIME ZONE" not in sql_type.name:
+        return f"{name}::VARCHAR"
+    rest = f"system.main.regexp_replace({name}::VARCHAR, {_ZONED}, '', 'g')"
+    return f"system.main.create_sort_key({name}, 'ASC NULLS LAST'), {rest}"
+
+
 def checksum_query(from_item: str, columns: Mapping[str, SqlType], has_rowid: bool) -> str:
     """One list: the row count, then for each column its type and a sum of hashes that include the row's position."""
     names = [f"c{index}" for index in range(len(columns))]
     sums = ["system.main.count_star()::VARCHAR"]
     for name, sql_type in zip(names, columns.values(), strict=True):
-        value = _FINER.get(sql_type.name, "{0}").format(name)
+        value = _hashed(name, sql_type)
         total = f"system.main.sum(system.main.hash(place, {value}))"
         sums.append(f"system.main.concat(system.main.typeof(system.main.first({name})), {total})")
     place = "rowid" if has_rowid else "row_number() OVER ()"

@@ -14,13 +14,13 @@ import pyarrow as pa
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName, quote_name, quote_text
 from massively_duck.plan.types import SqlType
-from massively_duck.sources.batches import export_list
 from massively_duck.sources.connection import CountedConnection
 from massively_duck.sources.export import Export, declining_if_unreadable, first_line, keeps_order
 from massively_duck.sources.providers.growth import HIVE_KEY, added, leading, may_widen
 from massively_duck.sources.providers.lineage import new_version
 from massively_duck.sources.providers.listing import File, FileListing, list_files, literal_pattern
 from massively_duck.sources.providers.provider import Caller, ProviderContext, TableProvider
+from massively_duck.sources.selection import Selection
 from massively_duck.sources.source import FileFormat, Fingerprint, Reading, SourceChanged, Version
 from massively_duck.sources.types import sql_columns
 
@@ -76,9 +76,10 @@ class Files(TableProvider):
             return None
         return Fingerprint((self._call, listing.working_folder, self.read_under), listing.files)
 
-    def adopt(self, version: Version, rows: int) -> None:
+    def adopt(self, version: Version, rows: int | None) -> None:
         super().adopt(version, rows)
-        self._note_rows(version, rows)
+        if rows is not None:
+            self._note_rows(version, rows)
 
     def _note_rows(self, version: Version, rows: int) -> None:
         """So that a load of later files knows where to start."""
@@ -159,20 +160,20 @@ class Files(TableProvider):
         return int(rows * _bytes_of(listing) // max(_bytes_of(sample), 1))
 
     def read(
-        self, version: Version, columns: Collection[str], skip: int, caller: Caller
+        self, version: Version, selection: Selection, skip: int, caller: Caller
     ) -> AbstractContextManager[Reading]:
-        return self._export(version, columns, skip, "")
+        return self._export(version, selection, skip, "")
 
-    def query(self, columns: Collection[str], select: str, caller: Caller) -> AbstractContextManager[Reading]:
-        return self._export(self._version, columns, 0, select)
+    def query(self, selection: Selection, select: str, caller: Caller) -> AbstractContextManager[Reading]:
+        return self._export(self._version, selection, 0, select)
 
     @contextmanager
-    def _export(self, version: Version, columns: Collection[str], skip: int, select: str) -> Iterator[Reading]:
+    def _export(self, version: Version, selection: Selection, skip: int, select: str) -> Iterator[Reading]:
         with self._lock:
-            listing, held = self._listing, self._files_by_rows.get(skip, 0)
+            listing, held = self._listing, 0 if selection.is_unnested else self._files_by_rows.get(skip, 0)
             if listing is None or self._version != version:
                 raise SourceChanged(f"{self.label} changed before it was loaded.")
-            types = self.typed(columns)
+            columns, types = self.columns, self.typed(selection.stored)
         with self.loading_cursor() as connection, ExitStack() as checks:
             self._apply_settings(connection)
             if not keeps_order(connection):
@@ -190,11 +191,12 @@ class Files(TableProvider):
                 raise SourceChanged(f"{self.label} changed while it was being planned.")
             if listing.working_folder and (column := self._call.name_column) in types:
                 scan = f"(SELECT * REPLACE ({_name_as_written(opened, quote_name(column))}) FROM {scan})"
-            query = f"SELECT {export_list(types)} FROM {scan}" + (f" OFFSET {offset}" if offset else "")
+            query = selection.sql(scan, columns) + (f" OFFSET {offset}" if offset else "")
+            checks.enter_context(selection.settings_on(connection, is_ours=True))
             with closing(Export(connection, f"FROM ({query}) {select}" if select else query, self.label)) as export:
                 yield (reading := _CountedReading(export))
         self._last_scan = scanned  # Only now is it certain that those files were the ones bound.
-        if not select and reading.rows is not None:
+        if not (select or selection.is_unnested) and reading.rows is not None:
             self._note_rows(version, skip + reading.rows)
 
     def _columns_of(self, connection: CountedConnection, opened: FileListing, scan: str) -> Mapping[str, SqlType]:

@@ -16,6 +16,7 @@ from massively_duck.sources.source import Fingerprint, Kind, Reading, Version
 
 if TYPE_CHECKING:
     from massively_duck.plan.types import SqlType
+    from massively_duck.sources.selection import Selection
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,16 +73,17 @@ class TableProvider(ABC):
 
     @abstractmethod
     def read(
-        self, version: Version, columns: Collection[str], skip: int, caller: Caller
+        self, version: Version, selection: Selection, skip: int, caller: Caller
     ) -> AbstractContextManager[Reading]: ...
 
     @abstractmethod
-    def query(self, columns: Collection[str], select: str, caller: Caller) -> AbstractContextManager[Reading]: ...
+    def query(self, selection: Selection, select: str, caller: Caller) -> AbstractContextManager[Reading]: ...
 
     @abstractmethod
     def fingerprint(self, version: Version) -> Fingerprint | None: ...
 
-    def adopt(self, version: Version, rows: int) -> None:
+    def adopt(self, version: Version, rows: int | None) -> None:
+        """`rows` is None if the columns are of an unnested table."""
         self.context.loaded[self.name] = self
 
     def typed(self, columns: Collection[str]) -> dict[str, SqlType]:

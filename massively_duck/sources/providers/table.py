@@ -11,7 +11,6 @@ import duckdb
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName, folded, quote_name
 from massively_duck.plan.types import SqlType
-from massively_duck.sources.batches import export_list
 from massively_duck.sources.connection import CountedConnection
 from massively_duck.sources.export import Export, declining_if_unreadable, keeps_order
 from massively_duck.sources.file_stamp import FileStamp
@@ -20,6 +19,7 @@ from massively_duck.sources.providers.checksum import ROWS, Checksums, checksum_
 from massively_duck.sources.providers.database_file import is_whole, opened_file
 from massively_duck.sources.providers.lineage import Lineage, WriteTimes
 from massively_duck.sources.providers.provider import Caller, ProviderContext, TableProvider
+from massively_duck.sources.selection import Selection
 from massively_duck.sources.source import TEMPORARY, Fingerprint, Kind, Reading, SourceChanged, Version
 from massively_duck.sources.types import sql_columns
 
@@ -111,7 +111,7 @@ class Table(TableProvider):
         file = None if self.is_temporary else self._file
         return Fingerprint((file[0], self.path[1:]), file[1]) if file and is_whole(*file) else None
 
-    def adopt(self, version: Version, rows: int) -> None:
+    def adopt(self, version: Version, rows: int | None) -> None:
         super().adopt(version, rows)
         self._read_lineage = version.lineage
 
@@ -134,8 +134,8 @@ class Table(TableProvider):
         return CHECKSUM_STATEMENT_MS if self.is_monitored else cost_ms
 
     @contextmanager
-    def read(self, version: Version, columns: Collection[str], skip: int, caller: Caller) -> Iterator[Reading]:
-        columns, poller = tuple(columns), self.context.freshness.poller
+    def read(self, version: Version, selection: Selection, skip: int, caller: Caller) -> Iterator[Reading]:
+        columns, poller = selection.stored, self.context.freshness.poller
         from_item = self.from_item
         with self._connection(caller) as connection:
             try:
@@ -154,8 +154,8 @@ class Table(TableProvider):
                 poller.expects_foreign_writes and not self.database.read_only and not skip
             )
             found = checksums_of([(self, columns)], connection)[0] if wants_checksums else None
-            query = self._export_query(connection, from_item, columns, skip)
-            with closing(Export(connection, query, self.label, streamed=not self.is_temporary)) as export:
+            query = self._export_query(connection, from_item, selection, skip)
+            with self._export(connection, selection, query) as export:
                 yield export
         # A foreign write meanwhile is noticed by each query's own validation, which comes after this.
         with self.context.freshness.log.lock:
@@ -167,14 +167,23 @@ class Table(TableProvider):
                 raise self._changed()
 
     @contextmanager
-    def query(self, columns: Collection[str], select: str, caller: Caller) -> Iterator[Reading]:
+    def query(self, selection: Selection, select: str, caller: Caller) -> Iterator[Reading]:
         with self._connection(caller) as connection:
             if self.is_being_written:
                 raise self._changed()
-            self._check_types(connection, self.from_item, columns)
-            query = f"FROM (SELECT {export_list(self.typed(columns))} FROM {self.from_item}) {select}"
-            with closing(Export(connection, query, self.label, streamed=not self.is_temporary)) as export:
+            self._check_types(connection, self.from_item, selection.stored)
+            query = f"FROM ({selection.sql(self.from_item, self.columns)}) {select}"
+            with self._export(connection, selection, query) as export:
                 yield export
+
+    @contextmanager
+    def _export(self, connection: CountedConnection, selection: Selection, query: str) -> Iterator[Reading]:
+        is_ours = not self.is_temporary
+        with (
+            selection.settings_on(connection, is_ours=is_ours),
+            closing(Export(connection, query, self.label, streamed=is_ours)) as export,
+        ):
+            yield export
 
     @contextmanager
     def _connection(self, caller: Caller, for_export: bool = True) -> Iterator[CountedConnection]:
@@ -195,15 +204,16 @@ class Table(TableProvider):
         if any(found.get(column) != self.columns[column] for column in columns):
             raise self._changed()
 
-    def _export_query(self, connection: CountedConnection, from_item: str, columns: Collection[str], skip: int) -> str:
-        query = f"SELECT {export_list(self.typed(columns))} FROM {from_item}"
-        if skip and self.has_rowid:
+    def _export_query(self, connection: CountedConnection, from_item: str, selection: Selection, skip: int) -> str:
+        has_rowid = self.has_rowid and not selection.is_unnested
+        query = selection.sql(from_item, self.columns, has_rowid)
+        if skip and has_rowid:
             # Without gaps in the row ids DuckDB can go straight to the new rows.
             ((before,),) = connection.rows(f"SELECT system.main.count_star() FROM {from_item} WHERE rowid < {skip}")
             if before == skip:
                 query, skip = f"{query} WHERE rowid >= {skip}", 0
         if not keeps_order(connection):
-            if not self.has_rowid:
+            if not has_rowid:
                 raise NotAccelerated(
                     "unordered", f"{self.label} cannot be read in order: set preserve_insertion_order."
                 )

@@ -1,0 +1,43 @@
+"""Finds out whether kernels can compute one call from some columns, by lowering it alone."""
+
+from __future__ import annotations
+
+from massively_duck.codegen.scalar.dispatch import is_native
+from massively_duck.codegen.scalar.value_tables import MAX_ENTRIES
+from massively_duck.physical.builder import Circumstances
+from massively_duck.physical.lowering import lower
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.expressions import AggregateCall, Call, Ref, refs
+from massively_duck.plan.operators import Aggregate, Scan
+from massively_duck.plan.types import BIGINT, VARCHAR
+from massively_duck.storage.column import Layout, TableLayout
+
+# Kernels have these for some arguments only.
+_PARTLY_NATIVE = frozenset({"strftime", "~~*", "ilike_escape", "trim", "ltrim", "rtrim", "split_part", "||", "concat"})
+_TAKE_CONSTANTS = frozenset({"~~", "like_escape", "not_like_escape", "substring", "left", "right"})
+
+
+def may_lack(call: Call) -> bool:
+    """Whether the call may need a value table, and so few values, in a way that is worth a look at the data."""
+    if call.name in ("cast", "try_cast"):
+        source = call.args[0].type
+        return VARCHAR in (call.type, source) and source.name != "ENUM"
+    if call.name in _TAKE_CONSTANTS:
+        return bool(refs(*call.args[1:]))
+    return call.name in _PARTLY_NATIVE or not is_native(call.name)
+
+
+def is_wide(layout: Layout) -> bool:
+    """Whether the column has too many values for a value table."""
+    return layout.is_text or layout.type.is_float or (layout.high - layout.low) // layout.step >= MAX_ENTRIES
+
+
+def computes(call: Call, scan: Scan, layout: TableLayout, given: Circumstances) -> bool:
+    if len(scan.columns) == 1 and layout.columns[scan.columns[0][1]].dictionary is not None:
+        return True
+    count = AggregateCall("count", (call,), BIGINT)
+    try:
+        lower(Aggregate(scan, (), ((Ref(-1, BIGINT), count),)), {scan.table: layout}, given)
+    except NotAccelerated as decline:
+        return decline.reason != "unsupported_function"
+    return True

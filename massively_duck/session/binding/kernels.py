@@ -1,0 +1,53 @@
+"""Tells the planner which calls kernels cannot compute from a statement's tables, so that it derives those columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import closing
+
+from massively_duck.codegen.scalar.support import unsupported_expression
+from massively_duck.engine.trials import is_wide, may_lack
+from massively_duck.plan.derived import stored_columns, stored_table
+from massively_duck.plan.expressions import Call, Ref, parameters
+from massively_duck.plan.names import TableName
+from massively_duck.plan.operators import Project, Scan
+from massively_duck.routing.decision import KERNEL
+from massively_duck.session.session import Session
+from massively_duck.session.settings import OF_EXPRESSIONS, CursorEvaluator
+from massively_duck.sources.providers.provider import TableProvider
+from massively_duck.sources.snapshot import Snapshot
+
+
+class StatementKernels:
+    """Implements `derive_columns.Kernels`. `narrow` gathers the columns that it has counted on to have few values."""
+
+    may_lack = staticmethod(may_lack)
+
+    def __init__(
+        self, session: Session, evaluator: CursorEvaluator, providers: Mapping[TableName, TableProvider]
+    ) -> None:
+        self._session, self._evaluator, self._providers = session, evaluator, providers
+        self.settings = tuple((name, evaluator.environment.values[name]) for name in OF_EXPRESSIONS)
+        self.narrow: set[tuple[TableName, str]] = set()
+
+    def lack(self, call: Call, table: TableName, names: Mapping[Ref, str]) -> bool:
+        scan = Scan(table, tuple((ref, name) for ref, name in names.items() if ref in call.refs))
+        if unsupported_expression(Project(scan, ((Ref(-1, call.type), call),))) is not None:
+            return True
+        session, columns = self._session, {name for _, name in scan.columns}
+        checker, provider = session.database.engine.checker, self._providers[stored_table(table)]
+        with closing(Snapshot({provider: stored_columns(table, columns)}, session.tracker)) as snapshot:
+            source = snapshot.sources()[table]
+            # A sample can hide values. Where nothing may fall back, it is worth a scan to be sure.
+            for is_exact in (False, True)[: 1 + (session.route == KERNEL)]:
+                layout = checker.layout_of(source, columns, self._evaluator, is_exact=is_exact)
+                if layout is None:
+                    return False
+                if parameters(call):  # Their values are not known yet.
+                    is_lacking = any(column.is_text for column in layout.columns.values())
+                else:
+                    is_lacking = not checker.computes(call, scan, layout, self._evaluator)
+                if is_lacking:
+                    return True
+        self.narrow.update((table, name) for name, column in layout.columns.items() if not is_wide(column))
+        return False
