@@ -101,6 +101,15 @@ _COLUMNS = {
 }
 COLUMN_NAMES = ("id", "run", *_COLUMNS)
 
+_ELEMENT = "case when (h >> {0}) % 7 > 0 then (h >> {0}) % 12 end"
+# Only derived columns can read these. Each is NULL where the plain column that it names is.
+_NESTED = {
+    "numbers": ("INTEGER[]", f"[{', '.join(map(_ELEMENT.format, (8, 16, 24, 32)))}][1:(h % 5)::int]", "n1"),
+    "labels": ("VARCHAR[]", f"[{_texts(WORDS)}, 'tag' || h % 9, null][1:((h >> 8) % 4)::int]", "word"),
+    "device": ("STRUCT(os VARCHAR, version INTEGER)", f"row({_texts(WORDS)}, {_ELEMENT.format(8)})", "n2"),
+    "props": ("JSON", f"json_object('kind', {_texts(WORDS)}, 'depth', {_ELEMENT.format(8)}, 'key', h)", "d0"),
+}
+
 # When a row is NULL: never, here and there, mostly, for the first zone, or always.
 _NULLS = (*["false"] * 8, *["g % 10 = 0"] * 5, "g % 10 > 0", f"id < {ZONE_ROWS} and id > 4", "true")
 
@@ -122,6 +131,10 @@ class Layout:
     def drawn(cls, draw):
         columns = {
             name: Column(*kind(draw), draw.choice(_NULLS), draw.random() < 0.2) for name, kind in _COLUMNS.items()
+        }
+        columns |= {
+            name: Column(kind, value, columns[like].null, columns[like].skewed)
+            for name, (kind, value, like) in _NESTED.items()
         }
         return cls(columns, draw.choice((1, 3, 70, 5000)))
 

@@ -49,5 +49,6 @@ class StatementKernels:
                     is_lacking = not checker.computes(call, scan, layout, self._evaluator)
                 if is_lacking:
                     return True
-        self.narrow.update((table, name) for name, column in layout.columns.items() if not is_wide(column))
+                narrow = [(table, name) for name, column in layout.columns.items() if not is_wide(column)]
+        self.narrow.update(narrow)
         return False
