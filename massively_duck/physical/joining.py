@@ -13,13 +13,10 @@ from massively_duck.codegen.values import Value, boolean, is_true
 from massively_duck.physical.appending import materialise
 from massively_duck.physical.builder import PlanBuilder
 from massively_duck.physical.join_index import JoinIndex, build_index
-from massively_duck.physical.sorted_index import SORTED_FROM_ROWS, SortedIndex, dense, interval_index
+from massively_duck.physical.sorted_index import SortedIndex
 from massively_duck.plan.cardinality import Estimator
-from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import Call, Ref, refs
-from massively_duck.plan.intervals import Bound, interval_of
-from massively_duck.plan.logic import MIRRORED
-from massively_duck.plan.operators import AsofJoin, Join
+from massively_duck.plan.operators import Join
 from massively_duck.plan.types import BOOLEAN
 
 
@@ -27,13 +24,6 @@ def join(
     plan: PlanBuilder, site: Hashable, node: Join, probe: Pipeline, build: Pipeline, estimator: Estimator
 ) -> Pipeline:
     roll_back, rows = plan.checkpoint(), estimator.rows(node.right)
-    interval = interval_of(node)
-    if interval and rows >= SORTED_FROM_ROWS * estimator.distinct(node.right, [key.right for key in node.keys]):
-        try:
-            if ranged := interval_index(plan, site, node, interval, probe, build, estimator):
-                return _Probe(node, ranged, ranged.sorted).attach(probe).labelled(f"{node.kind} join ({ranged.label})")
-        except NotAccelerated:
-            roll_back()
     try:
         index = build_index(plan, site, node, probe, build, rows)
     except NeedsRowNumbers:
@@ -47,19 +37,10 @@ def join(
         repeats = not estimator.likely_unique(node.right, keys, if_unknown=True) if seen is None else seen > 0
         plan.guard((site, "repeats"), "repeats", int(repeats), (repeats, repeats), index.repeats)
         index.links = index.links if repeats else None
-    return _Probe(node, index, build).attach(probe).labelled(f"{node.kind} join ({index.label})")
+    return Probe(node, index, build).attach(probe).labelled(f"{node.kind} join ({index.label})")
 
 
-def asof_join(
-    plan: PlanBuilder, site: Hashable, node: AsofJoin, probe: Pipeline, build: Pipeline, estimator: Estimator
-) -> Pipeline:
-    (sought, built), matches = node.inequality.args, node.as_left_join()
-    build = dense(plan, (site, "build"), matches, build, estimator)
-    index = SortedIndex(plan, matches, probe, build, Bound(built, MIRRORED[node.inequality.name], sought))
-    return _Probe(matches, index, index.sorted).attach(probe).labelled(f"ASOF join ({index.label})")
-
-
-class _Probe:
+class Probe:
     """A join as more columns and steps of its probe side's pipeline."""
 
     def __init__(self, join: Join, index: JoinIndex | SortedIndex, build: Pipeline) -> None:

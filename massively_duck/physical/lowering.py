@@ -12,7 +12,7 @@ from massively_duck.codegen.ir import U64, eq
 from massively_duck.codegen.keys import hash_keys
 from massively_duck.codegen.pipeline import Pipeline, Reader, Row, internal_ref
 from massively_duck.codegen.values import Value, boolean
-from massively_duck.physical import appending, grouping, joining, ranking, scans, thresholds
+from massively_duck.physical import appending, grouping, joining, ranking, scans, sorted_joins, thresholds
 from massively_duck.physical.builder import Circumstances, PlanBuilder
 from massively_duck.physical.delivery import deliver
 from massively_duck.physical.plan import PhysicalPlan
@@ -113,10 +113,11 @@ class _Lowering:
                 )
             case Join():
                 build = self._pipeline(node.right)
-                return joining.join(plan, site, node, self._pipeline(node.left), build, self._estimator)
+                sides = plan, site, node, self._pipeline(node.left), build, self._estimator
+                return sorted_joins.range_join(*sides) or joining.join(*sides)
             case AsofJoin():
                 build = self._pipeline(node.right)
-                return joining.asof_join(plan, site, node, self._pipeline(node.left), build, self._estimator)
+                return sorted_joins.asof_join(plan, site, node, self._pipeline(node.left), build, self._estimator)
             case Values() | TableFunction():
                 return scans.generated(plan, node)
             case Union():

@@ -5,30 +5,23 @@ A probe finds its candidates by binary search. They are consecutive, and a link 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from massively_duck.codegen.arguments import Scratch
 from massively_duck.codegen.dependencies import Dependencies
 from massively_duck.codegen.ir import ROW, U32, U64, Effect, Term, both, eq, load, ne, negated, select
 from massively_duck.codegen.keys import order_digits, refuse_text_order
-from massively_duck.codegen.pipeline import Extent, Pipeline, Reader, Row, internal_ref
+from massively_duck.codegen.pipeline import Extent, Pipeline, Reader, Row
 from massively_duck.codegen.relations import less
 from massively_duck.codegen.row_program import RowProgram
 from massively_duck.codegen.searches import Test, first_where
 from massively_duck.codegen.temporaries import Temporary
-from massively_duck.physical.appending import materialise
 from massively_duck.physical.builder import PlanBuilder
 from massively_duck.physical.join_index import keys_of
 from massively_duck.physical.sorting import Sorter
-from massively_duck.physical.windows.lowering import window
-from massively_duck.plan.cardinality import Estimator
-from massively_duck.plan.expressions import AggregateCall, Expr, Ref, SortKey
-from massively_duck.plan.intervals import Bound, Interval
-from massively_duck.plan.operators import Join, Window, WindowCall
-
-# With fewer rows to a key, trying them all is quicker than the sort.
-SORTED_FROM_ROWS = 32
+from massively_duck.plan.expressions import Expr, Ref
+from massively_duck.plan.intervals import Bound
+from massively_duck.plan.operators import Join
 
 
 class SortedIndex:
@@ -126,29 +119,3 @@ class SortedIndex:
         lesser, greater = (built, row.evaluate(bound.sought))[:: 1 if "<" in bound.name else -1]
         holds = negated(less(row, greater, lesser)) if "=" in bound.name else less(row, lesser, greater)
         return both(negated(built.null), holds)
-
-
-def dense(plan: PlanBuilder, site: Hashable, join: Join, build: Pipeline, estimator: Estimator) -> Pipeline:
-    return materialise(plan, site, build, join.right.output, estimator.rows(join.right)) if build.steps else build
-
-
-def interval_index(
-    plan: PlanBuilder,
-    site: Hashable,
-    join: Join,
-    interval: Interval,
-    probe: Pipeline,
-    build: Pipeline,
-    estimator: Estimator,
-) -> SortedIndex | None:
-    """Intervals are sorted by their starts. None can match until the greatest end so far reaches far enough."""
-    start, end = interval
-    if start.built != end.built:
-        if keys_of(plan, join, probe, Row.trial(plan, build)).ranges is None:
-            return None
-        reach = replace(internal_ref(), type=end.built.type)
-        greatest, order = AggregateCall("max", (end.built,), reach.type), (SortKey(start.built, False, False),)
-        reaching = Window(join.right, ((reach, WindowCall(greatest, tuple(key.right for key in join.keys), order)),))
-        build, end = window(plan, (site, "reach"), build, reaching, estimator), end._replace(built=reach)
-        join = replace(join, right=reaching)
-    return SortedIndex(plan, join, probe, dense(plan, (site, "build"), join, build, estimator), start, end)

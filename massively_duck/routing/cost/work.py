@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from massively_duck.codegen.aggregates.registry import AGGREGATES
 from massively_duck.physical.grouping import AGGREGATES_A_PASS
-from massively_duck.physical.sorted_index import SORTED_FROM_ROWS
+from massively_duck.physical.sorted_joins import SORTED_FROM_ROWS
 from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.expressions import AggregateCall, Call, Expr, Ref
 from massively_duck.plan.intervals import interval_of
