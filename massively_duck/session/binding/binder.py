@@ -8,6 +8,7 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from massively_duck.plan.bound.document import has_heavy_operator
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.derived import stored_columns, stored_table
 from massively_duck.plan.functions import BUILT_IN, FunctionCatalog, Signatures
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 # Listing the macros costs about as much as this many binds, so after a change it waits until they have been spent.
 BINDS_PER_LISTING = 16
 
-_HEAVY = ("LOGICAL_AGGREGATE", "LOGICAL_DISTINCT", "LOGICAL_WINDOW")
+_SET_DIFFERENCE = re.compile('"LOGICAL_(EXCEPT|INTERSECT)"')
 _COLLATION = re.compile(r'"collation":"[^"]')
 
 
@@ -132,15 +133,20 @@ class SessionBinder:
                 raise
             raise NotAccelerated(NO_AGGREGATE.reason, NO_AGGREGATE.detail) from None
         plan_json = bound.plan_json
-        if not any(operator in plan_json for operator in _HEAVY):
+        if not has_heavy_operator(plan_json):
             raise NotAccelerated(NO_AGGREGATE.reason, NO_AGGREGATE.detail)
         if (admit := self.admit) is not None:
             self.admit = None
             admit(bound)
-        if self.evaluator.environment.values["default_collation"] and _COLLATION.search(plan_json):
+        default_collation = self.evaluator.environment.values["default_collation"]
+        if default_collation and _COLLATION.search(plan_json):
             # What is rendered back to SQL would be bound under the default again.
             raise NotAccelerated(
                 "unsupported_collation", "The query has a collation of its own beside default_collation."
+            )
+        if default_collation and '"VARCHAR"' in plan_json and _SET_DIFFERENCE.search(plan_json):
+            raise NotAccelerated(
+                "unsupported_collation", "EXCEPT or INTERSECT under default_collation is not supported."
             )
         if query.parameters or placeholders.providers:
             reject_leaked_names(session, query.sql, placeholders.inlined, plan_json, bool(placeholders.providers))
