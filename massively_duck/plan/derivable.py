@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from massively_duck.plan.derived import DerivedColumn, ExpressionSettings, column_label, unnestings
 from massively_duck.plan.expressions import Call, Const, Expr, Ref, refs, walk
-from massively_duck.plan.functions import AGGREGATES, DETERMINISTIC
+from massively_duck.plan.functions import AGGREGATES, DETERMINISTIC, TAKE_A_LAMBDA
 from massively_duck.plan.logic import MIRRORED
 from massively_duck.plan.names import TableName, quote_name
 from massively_duck.plan.render_expression import builtin, expression_sql
@@ -17,7 +17,7 @@ FAILURE = SqlType("TINYINT")
 
 _FORMS = {*MIRRORED, "is_distinct", "is_not_distinct", "and", "or", "not", "in", "is_null", "is_not_null"}
 _FORMS |= {"case", "coalesce", "try", "try_cast"}
-_ALLOWED = DETERMINISTIC | _FORMS | {"cast"}
+_ALLOWED = DETERMINISTIC | TAKE_A_LAMBDA | _FORMS | {"cast", "lambda", "element"}
 _TAKE_AN_AGGREGATE = ("list_aggr", "list_aggregate")
 
 # These need no column that marks failed rows. If one does fail, so does the load, and DuckDB answers.
@@ -41,6 +41,10 @@ class Circumstances(NamedTuple):
     settings: ExpressionSettings
     has_collations: bool
     reads_clock: bool
+
+    @property
+    def compares_by_collation(self) -> bool:
+        return self.has_collations or bool(dict(self.settings).get("default_collation"))
 
 
 def is_derivable(expr: Expr, given: Circumstances) -> bool:
@@ -111,7 +115,9 @@ def _sql(expr: Expr, names: Mapping[Ref, str], given: Circumstances) -> str:
 
 
 def _may_fail(expr: Expr) -> bool:
-    if not isinstance(expr, Call) or expr.name == "try" or not refs(expr):
+    if not isinstance(expr, Call) or expr.name == "try":
+        return False
+    if not expr.refs and all(part.name != "element" for part in walk(expr) if isinstance(part, Call)):
         return False
     is_safe = expr.name in _INFALLIBLE or (expr.name == "cast" and expr.type == VARCHAR)
     if expr.name in _PATTERN_MATCHES or (expr.name in _JSON_PATHS and expr.args[0].type.name == "JSON"):

@@ -12,6 +12,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Protocol
 
+from massively_duck.plan.as_text import FromText, groups_as_text, text_of, travels_as_text
 from massively_duck.plan.decline import NeedsConstant, NotAccelerated
 from massively_duck.plan.derivable import Circumstances, derived_columns, is_derivable
 from massively_duck.plan.derived import DerivedColumn, ExpressionSettings
@@ -35,12 +36,14 @@ from massively_duck.plan.names import TableName
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import (
     Aggregate,
+    AsofJoin,
     Filter,
     Join,
     Node,
     Project,
     Scan,
     Shared,
+    TopK,
     TopPerGroup,
     Union,
     Window,
@@ -50,7 +53,7 @@ from massively_duck.plan.passes.prune_columns import prune_columns
 from massively_duck.plan.passes.scan_unnested import scan_unnested
 from massively_duck.plan.remainder import Unnest
 from massively_duck.plan.traverse import expressions, extend, map_expressions, nodes, rewrite, select, with_inputs
-from massively_duck.plan.types import BOOLEAN, SqlType
+from massively_duck.plan.types import BOOLEAN, VARCHAR, SqlType
 
 # Substituting through a chain of projections can double an expression at each step.
 _MOST_TERMS = 2000
@@ -87,15 +90,39 @@ class ColumnDerivation:
         self.kernels, self.given, self.evaluator, self._derived = kernels, given, evaluator, derived
 
     def __call__(self, root: Node, numbering: Numbering) -> Node:
-        """Raises `NeedsConstant`."""
+        """The subplan with derived columns, perhaps under a `FromText`. Raises `NeedsConstant`."""
         if not any(map(self._may_gain, nodes(root))):
             return root
         unnested = scan_unnested(root, numbering, self.given, self.require_constant)
-        rewriting = _Rewriting(self, numbering)
-        rewritten = rewriting.whole(unnested)
-        if unnested is root and not rewriting.has_derived:
-            return root
-        return select(prune_columns(select(rewritten, root.output)), root.output)
+        nested = [ref for ref in root.output if not ref.type.can_be_resident]
+        if nested and all(travels_as_text(ref.type) for ref in nested):
+            texts = dict(zip(nested, numbering.like([*map(text_of, nested)]), strict=True))
+            columns = [(texts[ref], text_of(ref)) if ref in texts else (ref, ref) for ref in root.output]
+            carried = self._rewritten(unnested, columns, numbering)
+            if carried and all(ref.type.can_be_resident for node in nodes(carried) for ref in node.output):
+                restored = (Call("cast", (texts[ref],), ref.type) if ref in texts else ref for ref in root.output)
+                return FromText(carried, tuple(zip(root.output, restored, strict=True)))
+        columns = [(ref, ref) for ref in root.output]
+        return self._rewritten(unnested, columns, numbering, is_new=unnested is not root) or root
+
+    def _rewritten(
+        self, root: Node, columns: list[tuple[Ref, Expr]], numbering: Numbering, is_new: bool = False
+    ) -> Node | None:
+        """A plan that gives these columns of `root`; None if it gains nothing. A top-k stays on top, with its keys."""
+        body, top = (root.input, root) if isinstance(root, TopK) else (root, None)
+        if top is not None:
+            keys = [(numbering.column(key.expr.type), key.expr) for key in top.order]
+            keys = [(expr, expr) if isinstance(expr, Ref) else (ref, expr) for ref, expr in keys]
+            columns = list(dict.fromkeys(columns + keys))
+            top = replace(
+                top, order=tuple(replace(key, expr=ref) for key, (ref, _) in zip(top.order, keys, strict=True))
+            )
+        rewriting, whole = _Rewriting(self, numbering), Project(body, tuple(columns))
+        rewritten = rewriting.whole(whole)
+        if not (is_new or rewriting.has_derived):
+            return None
+        rewritten = select(prune_columns(rewritten), whole.output)
+        return rewritten if top is None else replace(top, input=rewritten)
 
     def require_constant(self, expr: Expr) -> None:
         """A column is named after its constants, so none can be a parameter."""
@@ -151,7 +178,10 @@ class _Rewriting:
         if isinstance(node, Shared) or not node.inputs:
             return node
         if isinstance(node, Aggregate):
-            node = replace(node, aggregates=tuple((ref, _counting_flags(each)) for ref, each in node.aggregates))
+            for ref, _ in node.keys:
+                if not ref.type.can_be_resident and (grouped := self._from_key(node, text_of(ref))):
+                    return self._visit(grouped[0])
+            node = replace(node, aggregates=tuple((ref, self._counting(each)) for ref, each in node.aggregates))
         inputs = list(node.inputs)
 
         def derive(expr: Expr) -> Expr:
@@ -167,6 +197,18 @@ class _Rewriting:
         node = map_expressions(node, derive)
         return with_inputs(node, [self._visit(child) for child in inputs])
 
+    def _counting(self, aggregate: AggregateCall) -> AggregateCall:
+        """Counting nested values needs only to know which are NULL, or which are equal."""
+        if aggregate.name != "count" or aggregate.args[0].type.can_be_resident:
+            return aggregate
+        (value,) = aggregate.args
+        if not aggregate.distinct:
+            return replace(aggregate, args=(Call("case", (call("is_not_null", [value]), TRUE, UNKNOWN), BOOLEAN),))
+        return replace(aggregate, args=(text_of(value),)) if self._compares_as_text(value) else aggregate
+
+    def _compares_as_text(self, value: Expr) -> bool:
+        return groups_as_text(value.type) and not self._query.given.compares_by_collation
+
     def _provide(self, node: Node, expr: Expr) -> _Provided | None:
         """`expr`, of the node's columns, from derived ones. None if it need not or cannot be."""
         match node:
@@ -178,16 +220,27 @@ class _Rewriting:
                 return self._from_shared(node, expr)
             case Union():
                 return self._from_union(node, expr)
-            case Filter() | Window() | TopPerGroup() | Join():
-                for side, child in enumerate(node.inputs):
+            case Aggregate():
+                return self._from_key(node, expr)
+            case Filter() | Window() | TopK() | TopPerGroup() | Join() | AsofJoin():
+                inputs = list(node.inputs)
+                for side, child in enumerate(inputs):
                     if refs(expr) <= child.output_set and (found := self._provide(child, expr)):
-                        if side and isinstance(node, Join) and node.kind != "inner":
-                            found = self._for_unmatched_rows(expr, *found)
-                        return found and (
-                            with_inputs(node, [*node.inputs[:side], found[0], *node.inputs[side + 1 :]]),
-                            found[1],
-                        )
+                        is_padded = side and not (isinstance(node, Join) and node.kind == "inner")
+                        if is_padded and not (found := self._for_unmatched_rows(expr, *found)):
+                            return None
+                        inputs[side] = found[0]
+                        return with_inputs(node, inputs), found[1]
         return None
+
+    def _from_key(self, node: Aggregate, expr: Expr) -> _Provided | None:
+        """The text of a nested key, by grouping on that instead."""
+        key = next((ref for ref, _ in node.keys if expr == text_of(ref) and self._compares_as_text(ref)), None)
+        if key is None:
+            return None
+        text = self._numbering.column(VARCHAR)
+        grouped = replace(node, keys=tuple((text, text_of(e)) if ref == key else (ref, e) for ref, e in node.keys))
+        return extend(grouped, [(key, Call("cast", (text,), key.type))]), text
 
     def _from_scan(self, scan: Scan, expr: Expr) -> _Provided | None:
         query, names = self._query, dict(scan.columns)
@@ -271,10 +324,3 @@ def _checked(value: Ref, failure: Ref) -> Expr:
     """`value`, after a cast that fails for a marked row. If no row is marked, the column's range removes the check."""
     passes = Call("=", (Call("cast", (failure,), _UNSIGNED), Const(0, _UNSIGNED)), BOOLEAN)
     return Call("case", (passes, value, value), value.type)
-
-
-def _counting_flags(aggregate: AggregateCall) -> AggregateCall:
-    """Counting needs only to know which values are NULL."""
-    if aggregate.name != "count" or aggregate.distinct or aggregate.args[0].type.can_be_resident:
-        return aggregate
-    return replace(aggregate, args=(Call("case", (call("is_not_null", aggregate.args), TRUE, UNKNOWN), BOOLEAN),))
