@@ -12,7 +12,9 @@ def asof_join(query):
     """It reads only what tied rows have in common."""
     key = query.pick("", "t.n0 = a.n0 and ", "t.word is not distinct from a.word and ", "t.phrase = a.phrase and ")
     column, name = query.pick("n1", "d0", "f0", "born", "seen", "x0"), query.pick("<", "<=", ">", ">=")
-    join = f"t asof {query.pick('', 'left')} join (from a{query.over('a').where()}) a on {key}t.{column} {name} a.{column}"
+    join = (
+        f"t asof {query.pick('', 'left')} join (from a{query.over('a').where()}) a on {key}t.{column} {name} a.{column}"
+    )
     return f"select a.{column}, count(*), sum(t.id) from {join}{query.where()} group by 1 order by 1"
 
 
