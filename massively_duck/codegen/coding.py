@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from massively_duck.codegen.builder import Builder
+from massively_duck.codegen.error_bounds import require_exact
 from massively_duck.codegen.intrinsics import float_code, intrinsic
-from massively_duck.codegen.ir import I64, I128, TRUE, U128, UNSIGNED, Declare, Term, Type, both, select, zero
+from massively_duck.codegen.ir import F64, I64, I128, TRUE, U128, UNSIGNED, Declare, Term, Type, both, select, zero
 from massively_duck.codegen.values import (
     Integer,
     Real,
@@ -18,7 +19,6 @@ from massively_duck.codegen.values import (
     narrowest_kind,
     unsigned_kind,
 )
-from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.types import HUGEINT, SqlType
 
 # The code of NaN; see `f64_code` in numbers.cuh.
@@ -42,7 +42,7 @@ class Coding:
         assert isinstance(like, Real)
         if like.exact is not None:
             return exact_to_float(ir, from_code(ir, like.exact, code, null), like.type)
-        return replace(like, term=ir.let(like.kind, intrinsic(f"{like.kind.label}_of_code", code)), null=null)
+        return restored(ir, like, intrinsic(f"{like.kind.label}_of_code", code), null)
 
 
 def encode(ir: Builder, value: Value, *, as_key: bool = False) -> tuple[Term, Coding] | None:
@@ -53,7 +53,8 @@ def encode(ir: Builder, value: Value, *, as_key: bool = False) -> tuple[Term, Co
         return None
     if value.exact is not None:
         return code_of(ir, value.exact), Coding(value, value.exact.span)
-    number = require_exact(value).term + 0 if as_key else value.term
+    value = require_exact(ir, value) if as_key else value
+    number = value.term + 0 if as_key else value.term
     return ir.let(UNSIGNED[value.kind.size], float_code(number), "code"), Coding(value, _FLOAT_SPANS[value.type.name])
 
 
@@ -67,26 +68,32 @@ def carried(ir: Builder, value: Value) -> Term:
     return code_of(ir, value) if isinstance(value, Integer) and value.span < 2**64 else value.term
 
 
-def restored(ir: Builder, like: Value, kept: Term, null: Term) -> Value:
+def restored(ir: Builder, like: Value, kept: Term, null: Term, error: Term | None = None) -> Value:
     if isinstance(like, Integer) and like.span < 2**64:
         return from_code(ir, like, ir.let(unsigned_kind(like.span), kept, "code"), null)
     if isinstance(like, Integer):
         like = Integer(like.type, like.term, null, like.low, like.high)
     elif isinstance(like, Real):
-        like = replace(like, exact=None)
+        like = replace(like, exact=None, error=error)
     return replace(like, term=ir.let(like.kind, kept), null=null)
 
 
 def optional(ir: Builder, condition: Term, make: Callable[[], Value]) -> Value:
     """What `make` writes, which runs only under `condition`; otherwise NULL."""
     null, outer = ir.mutable(TRUE, "is"), ir.body
+
+    def keep(kind: Type, term: Term) -> Term:
+        kept = ir.name("mutable", kind, "maybe")
+        outer.insert(-1, Declare(kept, zero(kind)))
+        ir.assign(kept, term)
+        return kept
+
     with ir.only_if(condition):
         value = make()
-        kept = ir.name("mutable", carried_kind(value), "maybe")
-        outer.insert(-1, Declare(kept, zero(kept.type)))
-        ir.assign(kept, carried(ir, value))
+        kept = keep(carried_kind(value), carried(ir, value))
+        error = keep(F64, value.error) if isinstance(value, Real) and value.error is not None else None
         ir.assign(null, value.null)
-    return restored(ir, value, kept, null)
+    return restored(ir, value, kept, null, error)
 
 
 def comparable(ir: Builder, value: Value) -> Value:
@@ -94,17 +101,7 @@ def comparable(ir: Builder, value: Value) -> Value:
     if value.type.name == "INTERVAL":
         micros = ir.let(I128, intrinsic("interval_micros", value.term))
         return Integer(HUGEINT, micros, value.null, -_INTERVAL_BOUND, _INTERVAL_BOUND)
-    return require_exact(value)
-
-
-def require_exact(value: Value) -> Value:
-    if isinstance(value, Real) and value.approximate:
-        raise NotAccelerated(
-            "inexact_function",
-            "A logarithm, power or trigonometric function of many different values is compared, rounded or grouped by, "
-            "and a kernel's last bit could change the answer.",
-        )
-    return value
+    return require_exact(ir, value)
 
 
 def exact_to_float(ir: Builder, value: Integer, target: SqlType) -> Real:

@@ -32,7 +32,7 @@ from massively_duck.codegen.ir import (
 from massively_duck.devices.kernel import Field, Kernel
 
 HEADERS = {path.stem: path for path in Path(__file__).with_name("cuda").glob("*.cuh")}
-_NEEDS = {"partition_buckets": ("hash",)}
+_NEEDS = {"partition_buckets": ("hash",), "text_functions": ("text",)}
 
 # See scan.cuh.
 _LOOPS = {
@@ -56,6 +56,7 @@ _SPELLINGS = {
     "wide_to_double": "to_double({0})",
     "measure_term": "{0}.add({1}, {2})",
     "text_of": "Str{{{0}, {1}}}",
+    "text_rank_at": "text_rank({0}, {1})",
     "text_size": "{0}.size",
     "write_view": "write_view((u32*)({0} + {1}), {2}, {3}, {4}, {5})",
     "set_bit": "{0}.set({1})",

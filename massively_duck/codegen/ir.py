@@ -232,6 +232,8 @@ class Check(enum.IntEnum):
     SECOND_MATCH = 5
     TOO_MANY_ROWS = 6
     FLOATS_CANCEL = 7
+    TOO_CLOSE_TO_CALL = 8
+    DATE_OUT_OF_RANGE = 9
 
 
 class Let(NamedTuple):

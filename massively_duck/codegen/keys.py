@@ -19,6 +19,8 @@ from massively_duck.plan.expressions import Expr
 
 # A hash table holds a packed key plus one, and a sort keeps all ones for "no row".
 MAX_PACKED = 2**64 - 1
+# Every eight bytes take a sort of their own.
+MAX_SORTED_BYTES = 256
 
 # A digit and its radix, which is at most 2^64.
 Digit = tuple[Term, int]
@@ -114,6 +116,28 @@ def order_digits(ir: Builder, value: Value, descending: bool = False, nulls_firs
     code = ir.let(kind, select(value.null, 0, code), "digit")
     digits = [(code, span + 1)] if span < 2**64 else [((code >> 64).to(U64), (span >> 64) + 1), (code.to(U64), 2**64)]
     return null_digit(value, nulls_first) + digits
+
+
+def sort_digits(row: Row, expr: Expr, descending: bool = False, nulls_first: bool = False) -> list[Digit]:
+    """As `order_digits`, but text has a digit for each eight bytes of the longest string, and one for its length."""
+    ir, value = row.ir, row.evaluate(expr)
+    if (found := order_digits(ir, value, descending, nulls_first)) is not None:
+        return found
+    longest, counter = row.context.longest_text(expr)
+    if longest > MAX_SORTED_BYTES:
+        raise NotAccelerated(
+            "unsupported_order",
+            f"Kernels sort strings of up to {MAX_SORTED_BYTES} bytes, and {' or '.join(row.context.column_names(expr))}"
+            " has longer ones. Order by a prefix, as in left(x, 60).",
+        )
+    ir.do(intrinsic("measure_text", ir.array("longest", U32, counter, 1), value.term))
+    # UTF-8 has no byte of all ones.
+    digits = [(intrinsic("text_rank_at", value.term, start), MAX_PACKED) for start in range(0, longest, 8)]
+    size = intrinsic("text_size", value.term)
+    digits.append((select(size < longest, size, longest), longest + 1))
+    return null_digit(value, nulls_first) + [
+        (ir.let(digit.type, radix - 1 - digit if descending else digit, "digit"), radix) for digit, radix in digits
+    ]
 
 
 def null_digit(value: Value, nulls_first: bool) -> list[Digit]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
 
-from massively_duck.codegen.arguments import Constant, Counter, Memory, RunArray
+from massively_duck.codegen.arguments import Constant, Counter, Memory, RunArray, Scratch
 from massively_duck.codegen.builder import Builder
 from massively_duck.codegen.dependencies import Dependencies
 from massively_duck.codegen.ir import ROW, U32, Effect, Term, Type, load
@@ -26,6 +26,14 @@ Reader = Callable[["Row"], Value]
 MAX_ROWS = 2**32 - 2**17
 
 _internal_ids = itertools.count(-1, -1)
+
+
+class TextHeap(NamedTuple):
+    """Where kernels build strings. `used` counts the bytes that they asked for."""
+
+    memory: Scratch
+    capacity: int
+    used: Counter
 
 
 class Context(Protocol):
@@ -51,6 +59,15 @@ class Context(Protocol):
 
     def map_dictionary(self, call: Call, ref: Ref, dictionary: pa.Array) -> Reader:
         """`call` for each entry of a dictionary, from a kernel that runs first."""
+
+    def text_heap(self, rows: int) -> TextHeap:
+        """The plan's one heap. Until a run has shown what it needs, it is sized for a string in each of `rows`."""
+
+    def longest_text(self, expr: Expr) -> tuple[int, Counter]:
+        """The bytes that the plan allows a string, and the counter that kernels raise to the length of each."""
+
+    def column_names(self, expr: Expr) -> list[str]:
+        """The tables' columns that a value comes from."""
 
 
 def internal_ref() -> Ref:
@@ -140,6 +157,10 @@ class Row:
     def of(self, pipeline: Pipeline, index: Term, outer: Row | None = None) -> Row:
         """A row of another pipeline, at the same place in the kernel."""
         return Row(self.context, self.ir, pipeline, index, outer)
+
+    def holding(self, value: Value) -> Row:
+        """A row whose one column, the placeholder with the id 0, is `value`."""
+        return self.of(replace(self.pipeline, columns={Ref(0, value.type): lambda _: value}), self.index)
 
     def fetch(self, source: Pipeline, number: Term) -> Row:
         """The row of an earlier pipeline that this one remembers by its number."""

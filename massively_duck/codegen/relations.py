@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from massively_duck.codegen.coding import comparable
 from massively_duck.codegen.dictionaries import as_text
+from massively_duck.codegen.error_bounds import check_apart
 from massively_duck.codegen.intrinsics import intrinsic
 from massively_duck.codegen.ir import Term, both, either, eq, negated
 from massively_duck.codegen.pipeline import Row
@@ -24,9 +25,10 @@ def not_distinct(row: Row, x: Value, y: Value) -> Term:
 
 
 def _relate(row: Row, x: Value, y: Value, relation: str) -> Term:
-    x, y = comparable(row.ir, x), comparable(row.ir, y)
     if isinstance(x, Real):
+        check_apart(row.ir, x, y)
         return intrinsic(f"float_{relation}", x.term, y.term)
+    x, y = comparable(row.ir, x), comparable(row.ir, y)
     if x.type.name == "VARCHAR" and (dictionary_of(x) is None or dictionary_of(x) is not dictionary_of(y)):
         return intrinsic(f"text_{relation}", as_text(row, x).term, as_text(row, y).term)
     return eq(x.term, y.term) if relation == "equal" else x.term < y.term

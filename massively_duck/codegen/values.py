@@ -74,10 +74,15 @@ class Integer(Value):
 
 @dataclass(frozen=True, slots=True)
 class Real(Value):
-    """`exact` is the number that this was cast from without loss. An `approximate` one may differ from DuckDB's."""
+    """`exact` is the number that this was cast from without loss.
+
+    An `approximate` one may differ from DuckDB's, by at most `error` where that is known; see `error_bounds`.
+    """
 
     exact: Integer | None = None
     approximate: bool = False
+    error: Term | None = None
+    is_mostly_exact: bool = False  # Its error is zero in ordinary rows.
 
     @property
     def kind(self) -> Type:

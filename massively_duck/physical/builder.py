@@ -8,16 +8,16 @@ from typing import Any, Literal, TypeVar
 
 import pyarrow as pa
 
-from massively_duck.codegen.arguments import Argument, Counter
+from massively_duck.codegen.arguments import Argument, Counter, Scratch
 from massively_duck.codegen.dictionaries import entries_column
 from massively_duck.codegen.ir import Program, Term
-from massively_duck.codegen.pipeline import Extent, Pipeline, Reader, Row
+from massively_duck.codegen.pipeline import Extent, Pipeline, Reader, Row, TextHeap
 from massively_duck.codegen.row_program import RowProgram
 from massively_duck.codegen.scalar import dispatch
 from massively_duck.codegen.temporaries import Temporary
 from massively_duck.codegen.values import Value
 from massively_duck.devices.kernel import MAX_ARGUMENT_BYTES
-from massively_duck.physical.feedback import Feedback
+from massively_duck.physical.feedback import MAX_HEAP_BYTES, Feedback
 from massively_duck.physical.plan import (
     Between,
     Equal,
@@ -33,6 +33,9 @@ from massively_duck.physical.reuse import ValueTableCache
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import Call, Expr, Parameter, ParameterValues, Ref
+from massively_duck.plan.lineage import column_names
+from massively_duck.plan.operators import Node
+from massively_duck.storage.column import CHARS_PADDING
 
 T = TypeVar("T")
 
@@ -41,6 +44,9 @@ MOST_GUARDS = 250
 _RANGE_MARGIN = 4
 # Room beyond the greatest count so far, where parameters may change it.
 _HEADROOM = 1.5
+# First guesses, in bytes: what kernels build for each row, and the longest string that they sort.
+_BUILT_BYTES, _SORTED_BYTES = 48, 16
+_LEAST_HEAP_BYTES = 2**14
 
 # The least and greatest value so far, by a parameter's index and a function of it.
 Ranges = dict[tuple[int, Callable[[Any], int]], tuple[int, int]]
@@ -61,7 +67,7 @@ class Circumstances:
 class PlanBuilder:
     """Implements the `Context` of row programs."""
 
-    def __init__(self, given: Circumstances) -> None:
+    def __init__(self, given: Circumstances, root: Node | None = None) -> None:
         self.target, self.evaluator, self.values, self.feedback = (
             given.target,
             given.evaluator,
@@ -72,15 +78,19 @@ class PlanBuilder:
         self.failure_flag = Counter(1)
         self.steps: list[Step] = []
         self.scans: list[TableScan] = []
-        self._given = given
+        self._given, self._root = given, root
+        self._heap: TextHeap | None = None
+        # These outlast a roll-back, and are checked first, since every other count depends on the strings.
+        self._text_guards: dict[Hashable, Guard] = {}
         self._guards: list[Guard] = []
         self._assumptions: dict[Equal | Between, None] = {}
         self._mapped: dict[Hashable, tuple[Reader, object]] = {}
 
     def finish(self, result: ResultRegion) -> PhysicalPlan:
-        if len(self._guards) > MOST_GUARDS:
+        guards = (*self._text_guards.values(), *self._guards)
+        if len(guards) > MOST_GUARDS:
             raise NotAccelerated("too_large", "The plan has more operators than one run can count for.")
-        steps, guards, assumptions = tuple(self.steps), tuple(self._guards), tuple(self._assumptions)
+        steps, assumptions = tuple(self.steps), tuple(self._assumptions)
         return PhysicalPlan(steps, guards, assumptions, self.failure_flag, result, tuple(self.scans))
 
     def checkpoint(self) -> Callable[[], None]:
@@ -161,6 +171,24 @@ class PlanBuilder:
 
     def reuse(self, key: Hashable, make: Callable[[], T], anchor: object = None) -> T:
         return self._given.value_tables.get(key, make, anchor)
+
+    def text_heap(self, rows: int) -> TextHeap:
+        if self._heap is None:
+            # Which rows are compared, and so built again, differs from run to run.
+            wanted = self.expected("built", min(rows * _BUILT_BYTES, self.target.largest_table_bytes)) * _HEADROOM
+            capacity = min(int(wanted) + _LEAST_HEAP_BYTES, MAX_HEAP_BYTES)
+            self._heap = TextHeap(Scratch(capacity + CHARS_PADDING), capacity, Counter(2))
+            self._text_guards["built"] = Guard("built", "bytes", self._heap.used, capacity, (0, float("inf")))
+        return self._heap
+
+    def longest_text(self, expr: Expr) -> tuple[int, Counter]:
+        site = "longest", expr
+        longest = -(-int(self.expected(site, _SORTED_BYTES)) // 8) * 8
+        guard = self._text_guards.setdefault(site, Guard(site, "bytes", Counter(2), longest, (0, float("inf"))))
+        return longest, guard.counter
+
+    def column_names(self, expr: Expr) -> list[str]:
+        return [] if self._root is None else column_names(self._root, expr)
 
     def map_dictionary(self, call: Call, ref: Ref, dictionary: pa.Array) -> Reader:
         key = (call, id(dictionary))

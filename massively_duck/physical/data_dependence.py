@@ -6,17 +6,17 @@ Plain comparisons and arithmetic are served whatever the data. `year(day)` needs
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from massively_duck.codegen.aggregates.registry import AGGREGATES
 from massively_duck.physical.zone_plan import zone_plan
-from massively_duck.plan.expressions import Call, Const, Expr, Parameter, Ref, parameters, refs, walk
+from massively_duck.plan.expressions import Call, Const, Expr, Parameter, parameters, walk
+from massively_duck.plan.lineage import sources_of
 from massively_duck.plan.logic import MIRRORED
 from massively_duck.plan.names import TableName
-from massively_duck.plan.operators import Aggregate, Node, Project, Scan, Shared, TopPerGroup, Union, Window
-from massively_duck.plan.traverse import expressions, nodes, operands
+from massively_duck.plan.operators import Aggregate, Node, Scan, TopPerGroup, Window
+from massively_duck.plan.traverse import expressions, nodes
 from massively_duck.plan.types import SqlType
 from massively_duck.storage.conditions import Comparison, Condition, Junction, Operand
 
@@ -45,19 +45,8 @@ def data_dependence(root: Node) -> DataDependence | None:
     size = len(calls) + len({ref for node in every_node for ref in node.output})
     if not pending and size <= MOST_PLAIN_PARTS:
         return None
-    stored = {ref: (n.table, name) for n in every_node if isinstance(n, Scan) for ref, name in n.columns}
-    definitions = defaultdict(list)
-    for node in every_node:
-        for ref, expr in _definitions(node):
-            definitions[ref].append(expr)
-    reached, varying = set[Ref](), set[Parameter]()
-    while pending:
-        expr = pending.pop()
-        varying |= parameters(expr)
-        for ref in refs(expr) - reached:
-            reached.add(ref)
-            pending += definitions[ref]
-    return DataDependence(frozenset(stored[ref] for ref in reached if ref in stored), frozenset(varying))
+    columns, passed = sources_of(root, pending)
+    return DataDependence(frozenset(columns), parameters(*passed))
 
 
 def zone_dependence(root: Node) -> DataDependence | None:
@@ -84,7 +73,7 @@ def _may_be_refused(operand: Operand, sql_type: SqlType) -> bool:
 
 
 def _sorted_by(node: Node) -> Iterator[Expr]:
-    """What kernels sort by, which they cannot do with text."""
+    """What kernels sort by, which they cannot do with long text."""
     if isinstance(node, TopPerGroup):
         yield from (key.expr for key in node.order)
     if isinstance(node, Window):
@@ -110,18 +99,3 @@ def _is_number(sql_type: SqlType) -> bool:
 
 def _is_known(expr: Expr) -> bool:
     return isinstance(expr, Const | Parameter)
-
-
-def _definitions(node: Node) -> Iterator[tuple[Ref, Expr]]:
-    """Each column that the node defines, with each expression that its values come from."""
-    match node:
-        case Project():
-            yield from node.columns
-        case Aggregate():
-            yield from node.keys
-            yield from ((ref, operand) for ref, call in node.aggregates for operand in operands(call))
-        case Window():
-            yield from ((ref, operand) for ref, call in node.calls for operand in operands(call.function))
-        case Union() | Shared():
-            for branch in node.inputs:
-                yield from zip(node.columns, branch.output, strict=True)

@@ -53,8 +53,9 @@ _DETERMINISTIC = """
     timetz_byte_comparable timezone timezone_hour timezone_minute to_base to_base64 to_binary to_centuries to_days
     to_decades to_hex to_hours to_json to_microseconds to_millennia to_milliseconds to_minutes to_months to_quarters
     to_seconds to_timestamp to_weeks to_years translate trim trunc try_strptime ucase unbin unhex unicode
-    union_extract union_tag upper url_decode url_encode uuid_extract_timestamp uuid_extract_version version week
-    weekday weekofyear xor year yearweek | || ~ ~~ ~~* ~~~
+    union_extract union_tag unpivot_list upper url_decode url_encode uuid_extract_timestamp uuid_extract_version
+    version week weekday weekofyear
+    xor year yearweek | || ~ ~~ ~~* ~~~
 """
 DETERMINISTIC = frozenset(_DETERMINISTIC.split())
 
@@ -89,6 +90,7 @@ _SPELLINGS = {
     "day": "dayofmonth",
     "dayofweek": "weekday",
     "length": "len char_length character_length",
+    "list_value": "unpivot_list",
     "lower": "lcase",
     "pow": "power ** ^",
     "prefix": "starts_with ^@",

@@ -51,6 +51,21 @@ INLINE f64 round_to_fraction(f64 x, f64 unit) {
   return (short_of_half ? trunc(scaled) : whole) / unit;
 }
 
+// A square root or a small whole power that needs no rounding, on which every library's `pow` should agree; otherwise NaN.
+INLINE f64 exact_power(f64 x, f64 y) {
+  const f64 nan = word_float(0x7FF8000000000000ull);
+  if (x == 1) return 1;
+  if (y == 0.5 && x > 1e-280) return fma(sqrt(x), sqrt(x), -x) == 0 ? sqrt(x) : nan;
+  if (!(fabs(y) <= 64) || y != rint(y)) return nan;
+  f64 power = 1;
+  NO_UNROLL for (i32 left = (i32)fabs(y); left; left--) {
+    const f64 next = power * x;
+    if (fma(power, x, -next) != 0 || fabs(next) < 1e-280) return nan;
+    power = next;
+  }
+  return y >= 0 ? power : fma(1 / power, power, -1.0) == 0 ? 1 / power : nan;
+}
+
 INLINE f64 to_double(i128 x) { return x == (i64)x ? (f64)(i64)x : nearest_float<f64>(x, 1); }
 INLINE f64 to_double(i64 x) { return x; }
 INLINE f64 to_double(i32 x) { return x; }

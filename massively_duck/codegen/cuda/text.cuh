@@ -54,11 +54,24 @@ INLINE u64 text_hash(Str s) {
   return hash;
 }
 
-// The first eight bytes as a number that orders as they do.
-INLINE u64 text_rank(Str s) {
+// What DuckDB's hash() of a string passes to `mix`. It is weaker than `text_hash`, so tables do not use it.
+INLINE u64 duckdb_text_hash(Str s) {
+  u64 hash = 0xE17A1465ull ^ s.size * 0xC6A4A7935BD1E995ull;
+  if (!s.size) return hash;
+  Eights bytes(s.at);
+  NO_UNROLL for (u32 i = 0; i < s.size; i += 8) hash = (hash ^ bytes.next(s.size - i)) * 0xD6E8FEB86659FD93ull;
+  return hash;
+}
+
+// The eight bytes from `start` as a number that orders as they do.
+INLINE u64 text_rank(Str s, u32 start = 0) {
   u64 rank = 0;
-  NO_UNROLL for (u32 i = 0; i < 8; i++) rank = rank << 8 | (i < s.size ? s.at[i] : 0);
+  NO_UNROLL for (u32 i = start; i < start + 8; i++) rank = rank << 8 | (i < s.size ? s.at[i] : 0);
   return rank;
+}
+
+INLINE void measure_text(u32* longest, Str s) {
+  if (s.size > __ldcg(longest)) atomicMax(longest, s.size);
 }
 
 // Each `take` removes what it matched from `s`.

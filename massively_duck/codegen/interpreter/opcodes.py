@@ -41,6 +41,8 @@ _UNROLLED = frozenset({"load", "store", "assign", "has_bit", "set_bit", "offer_r
 _WITHOUT_RESULT = frozenset({"store", "write_view", "set_bit", "push_row", "measure_term", "offer_row"}) | {
     "find_threshold",
     "offer_to_partition",
+    "measure_text",
+    *("write_text", "write_in_case", "write_replaced", "write_integer"),
 }
 
 
@@ -180,7 +182,7 @@ def interpreter_kernel() -> Kernel:
         "KERNEL(interpret, THREADS) {\n  INTERPRETER_HEAD;\n  for (;;) {\n    const Instruction i = *at++;\n"
         f"    switch (i.op) {{\n      CONTROL_CASES;\n{cases}    }}\n  }}\n}}\n"
     )
-    names = "scan numbers text bitmap hash append states order partition_buckets magnitudes interpreter"
+    names = "scan numbers text text_functions bitmap hash append states order partition_buckets magnitudes interpreter"
     fields = (
         Field("program", "u8", pointer=True),
         Field("registers", "u8", pointer=True),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from massively_duck.codegen.coding import require_exact
+from massively_duck.codegen.error_bounds import check_step
 from massively_duck.codegen.exact import affine, bitwise_range, combine, computed, divided, within
 from massively_duck.codegen.intrinsics import sign
 from massively_duck.codegen.ir import FALSE, I32, Check, Effect, binary, both, either, eq, negated, select, zero
@@ -74,7 +74,8 @@ def _absolute(row: Row, call: Call) -> Value | None:
 
 
 def _sign(row: Row, call: Call) -> Value:
-    x = require_exact(row.evaluate(call.args[0]))
+    x = row.evaluate(call.args[0])
+    check_step(row.ir, x, lambda end: sign(end < 0, end > 0))
     return computed(row.ir, call.type, sign(x.term < 0, x.term > 0), x.null, -1, 1)
 
 

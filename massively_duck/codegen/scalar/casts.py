@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from massively_duck.codegen.builder import Builder
-from massively_duck.codegen.coding import exact_to_float, require_exact
+from massively_duck.codegen.coding import exact_to_float
+from massively_duck.codegen.error_bounds import check_step
 from massively_duck.codegen.exact import affine, computed, divided, within
-from massively_duck.codegen.intrinsics import intrinsic
-from massively_duck.codegen.ir import F64, I64, Check, Term, both, either, ne, negated, select
+from massively_duck.codegen.intrinsics import intrinsic, sign
+from massively_duck.codegen.ir import F32, F64, I64, Check, Term, both, either, ne, negated, select
 from massively_duck.codegen.pipeline import Row
 from massively_duck.codegen.values import INT128_LIMITS, Integer, Real, Value, as_integer, boolean, float_kind
 from massively_duck.plan.expressions import Call
@@ -27,7 +28,8 @@ def _cast(row: Row, call: Call) -> Value | None:
         return None
     value, check = row.evaluate(call.args[0]), Check.FAILED_CAST if call.name == "cast" else None
     if target.name == "BOOLEAN":
-        return boolean(ir, ne(require_exact(value).term, 0), value.null)
+        check_step(ir, value, lambda end: sign(end < 0, end > 0))
+        return boolean(ir, ne(value.term, 0), value.null)
     if isinstance(value, Real):
         convert = _float_to_float if target.is_float else _float_to_exact
         return convert(ir, value, target, check)
@@ -57,19 +59,25 @@ def _float_to_float(ir: Builder, value: Real, target: SqlType, check: Check | No
     result = replace(value, type=target, term=ir.let(float_kind(target), value.term), exact=None)
     if target.name == "DOUBLE":
         return result
-    require_exact(value)
+    if value.error is not None:
+        low, high = (end.to(F32).to(F64) for end in (value.term - value.error, value.term + value.error))
+        result = replace(result, error=ir.let(F64, select(ne(value.error, 0), high - low, 0), "error"))
     overflows = both(intrinsic("is_finite", value.term), negated(intrinsic("is_finite", result.term)))
     return replace(result, null=_refused(ir, value, overflows, check))
 
 
 def _float_to_exact(ir: Builder, value: Real, target: SqlType, check: Check | None) -> Value:
     low, high = target.limits
-    number = require_exact(value).term.to(F64)
+    unit = ir.scalar("unit", F64, float(10**target.scale)) if target.name == "DECIMAL" else None
+
+    def rounded(number: Term) -> Term:
+        return intrinsic("rint", number) if unit is None else intrinsic("round", number.to(F64) * unit)
+
+    check_step(ir, value, rounded)
+    whole = ir.let(F64, rounded(value.term))
     if target.name == "DECIMAL":
-        whole = ir.let(F64, intrinsic("round", number * ir.scalar("unit", F64, float(10**target.scale))))
         fits = intrinsic("fabs", whole) < ir.scalar("limit", F64, float(high + 1))
     else:
-        whole = ir.let(F64, intrinsic("rint", number))
         fits = both(whole >= ir.scalar("limit", F64, float(low)), whole < ir.scalar("limit", F64, float(high + 1)))
     fits = ir.condition(fits)
     safe = select(fits, whole, 0)

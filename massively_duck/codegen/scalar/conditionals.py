@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from massively_duck.codegen import dictionaries
-from massively_duck.codegen.ir import FALSE, TRUE, Term, both, either, negated, select
+from massively_duck.codegen.error_bounds import error_of, is_approximate, known_error
+from massively_duck.codegen.intrinsics import intrinsic
+from massively_duck.codegen.ir import F64, FALSE, TRUE, Term, both, either, negated, select
 from massively_duck.codegen.pipeline import Row
 from massively_duck.codegen.relations import less
 from massively_duck.codegen.values import NO_TERM, Integer, Real, Text, Value, as_integer, dictionary_of, is_true
@@ -20,7 +22,7 @@ def common_form(values: Sequence[Value]) -> Value:
     """A value, with no term yet, whose range holds all of these."""
     first = values[0]
     if isinstance(first, Real):
-        return Real(first.type, NO_TERM, FALSE, approximate=any(isinstance(v, Real) and v.approximate for v in values))
+        return Real(first.type, NO_TERM, FALSE, approximate=any(map(is_approximate, values)))
     if any(isinstance(value, Text) for value in values):
         return Text(first.type, NO_TERM, FALSE)
     integers = [as_integer(value) for value in values if value.null != TRUE] or [as_integer(first)]
@@ -50,6 +52,13 @@ def first_that_holds(row: Row, conditions: Sequence[Term], values: Sequence[Valu
     for condition, value in reversed(list(zip(conditions, values[:-1], strict=True))):
         term = ir.let(form.kind, select(condition, conform(row, value, form), term))
         null = ir.condition(null if value.null == null else select(condition, value.null, null))
+    errors = [error for value in values if (error := known_error(value)) is not None]
+    if isinstance(form, Real) and form.approximate and len(errors) == len(values):
+        error = errors[-1]
+        for condition, other in reversed(list(zip(conditions, errors[:-1], strict=True))):
+            error = ir.let(F64, select(condition, other, error), "error")
+        is_mostly_exact = all(v.is_mostly_exact for v in values if isinstance(v, Real) and v.approximate)
+        form = replace(form, error=error, is_mostly_exact=is_mostly_exact)
     return replace(form, term=term, null=null)
 
 
@@ -80,11 +89,21 @@ def _extreme(row: Row, call: Call) -> Value | None:
         return None
     best, *others = row.evaluate_all(call.args)
     for other in others:
-        better = less(row, other, best) if call.name == "least" else less(row, best, other)
+        x, y = (other, best) if call.name == "least" else (best, other)
+        better = intrinsic("float_less", x.term, y.term) if isinstance(x, Real) else less(row, x, y)
         replaces = row.ir.condition(either(best.null, both(negated(other.null), better)))
         null = row.ir.condition(both(best.null, other.null))
         best = replace(first_that_holds(row, [replaces], [other, best]), null=null)
+        if isinstance(best, Real) and best.error is not None:
+            best = replace(best, error=row.ir.let(F64, _error_of_either(x, y, best.error), "error"))
     return best
+
+
+def _error_of_either(x: Value, y: Value, of_chosen: Term) -> Term:
+    """Of two values that are within their errors of each other, DuckDB may choose the other."""
+    error = error_of(x) + error_of(y)
+    are_apart = either(x.null, y.null, intrinsic("fabs", x.term.to(F64) - y.term) > error)
+    return select(are_apart, of_chosen, error)
 
 
 FUNCTIONS = {"case": _case, "coalesce": _coalesce, "least": _extreme, "greatest": _extreme}

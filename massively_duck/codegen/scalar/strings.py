@@ -14,8 +14,22 @@ from massively_duck.codegen.dictionaries import (
     evaluate_for_comparing,
     parameter_bytes,
 )
-from massively_duck.codegen.intrinsics import intrinsic
-from massively_duck.codegen.ir import I32, I64, TEXT, TRUE, Term, and_then, either, eq, negated
+from massively_duck.codegen.intrinsics import NONE, intrinsic
+from massively_duck.codegen.ir import (
+    FALSE,
+    I32,
+    I64,
+    TEXT,
+    TRUE,
+    U32,
+    Term,
+    and_then,
+    either,
+    eq,
+    negated,
+    select,
+    zero,
+)
 from massively_duck.codegen.pipeline import Row
 from massively_duck.codegen.scalar.constants import known_number, known_text
 from massively_duck.codegen.scalar.value_tables import look_up, over_placeholder, varying_argument
@@ -28,11 +42,16 @@ _MAX_TABULATED = 2**14
 _ANY_RUN, _ANY_CHARACTER = b"\xff", b"\xfe"
 _LONGEST = 2**31 - 1
 _TAKES = {"prefix": "take_prefix", "suffix": "take_suffix", "contains": "take_through"}
+_TRIMMED_SIDES = {"trim": ("trim_start", "trim_end"), "ltrim": ("trim_start",), "rtrim": ("trim_end",)}
+# Unicode's space separators.
+_SPACES = "".join(map(chr, (0x20, 0xA0, 0x1680, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000)))
+SPLITS = frozenset({"string_split", "str_split", "string_to_array", "split"})
+_ELEMENTS = ("array_extract", "list_extract", "list_element")
 
 TextFunction = Callable[[Row, Call, Text], Value | None]
 
 
-def _over_text(function: TextFunction) -> Callable[[Row, Call], Value | None]:
+def over_text(function: TextFunction) -> Callable[[Row, Call], Value | None]:
     """Where the subject has a dictionary, each of its entries is visited once instead of each row."""
 
     def apply(row: Row, call: Call) -> Value | None:
@@ -45,7 +64,7 @@ def _over_text(function: TextFunction) -> Callable[[Row, Call], Value | None]:
         # A table would have to be filled again for each run's pattern.
         has_parameter = any(isinstance(arg, Parameter) for arg in call.args)
         if call.type.name == "VARCHAR" or (len(dictionary) <= _MAX_TABULATED and not has_parameter):
-            return look_up(row, call)
+            return look_up(row, call) or function(row, call, as_text(row, subject))
         reader = row.context.map_dictionary(over_placeholder(call, call.args[0]), Ref(0, subject.type), dictionary)
         result = row.read(reader, len(dictionary), entry_of(row.ir, as_integer(subject)))
         return replace(result, null=row.ir.condition(either(result.null, subject.null)))
@@ -67,17 +86,25 @@ def _find(row: Row, call: Call, subject: Text) -> Value:
     return boolean(row.ir, holds, either(subject.null, part.null))
 
 
-def _parts(escape: str, pattern: str) -> list[tuple[str, bytes]]:
-    """What a LIKE pattern asks of a string, in turn. Empty if the pattern ends in its escape character."""
+def like_tokens(escape: str, pattern: str) -> bytes | None:
+    """A LIKE pattern as `text_like` takes it. None if it ends in its escape character."""
     tokens, characters = b"", iter(pattern)
     for character in characters:
         if character == escape:
             escaped = next(characters, None)
             if escaped is None:
-                return []
+                return None
             tokens += escaped.encode()
         else:
             tokens += {"%": _ANY_RUN, "_": _ANY_CHARACTER}.get(character) or character.encode()
+    return tokens
+
+
+def _parts(escape: str, pattern: str) -> list[tuple[str, bytes]]:
+    """What a LIKE pattern asks of a string, in turn. Empty if it is not valid."""
+    tokens = like_tokens(escape, pattern)
+    if tokens is None:
+        return []
     if _ANY_CHARACTER in tokens:
         return [("text_like", tokens)]
     first, *rest = tokens.split(_ANY_RUN)
@@ -142,9 +169,51 @@ def _slice(row: Row, call: Call, subject: Text) -> Value | None:
     return replace(subject, term=ir.let(TEXT, intrinsic("text_slice", subject.term, *bounds)))
 
 
+def _trim(row: Row, call: Call, subject: Text) -> Value:
+    ir, term = row.ir, subject.term
+    if len(call.args) > 1:
+        unwanted = as_text(row, evaluate_for_comparing(row, call.args[1]))
+    else:
+        unwanted = Text(call.type, constant_bytes(ir, _SPACES.encode()), FALSE)
+    for side in _TRIMMED_SIDES[call.name]:
+        term = intrinsic(side, term, unwanted.term)
+    null = ir.condition(either(subject.null, unwanted.null))
+    return Text(call.type, ir.let(TEXT, select(unwanted.null, zero(TEXT), term)), null)
+
+
+def split_of(call: Call) -> Call | None:
+    """The split that this call takes one field of, which is what `split_part` stands for."""
+    split, place = call.args[0], call.args[-1]
+    if not (isinstance(split, Call) and split.name in SPLITS and call.name in _ELEMENTS and place.type.is_integer):
+        return None
+    separator = split.args[1]
+    return split if isinstance(separator, Parameter) or (isinstance(separator, Const) and separator.value) else None
+
+
+def _field(row: Row, call: Call) -> Value | None:
+    if (split := split_of(call)) is None:
+        return None
+    ir, subject = row.ir, row.evaluate(split.args[0])
+    if dictionary_of(subject) is not None and (tabulated := look_up(row, call)) is not None:
+        return tabulated
+    if isinstance(split.args[1], Parameter) and not row.context.assume(split.args[1], bool):
+        return None
+    text, separator = as_text(row, subject).term, as_text(row, evaluate_for_comparing(row, split.args[1])).term
+    place = as_integer(row.evaluate(call.args[1]))
+    number = place.term.to(I64)
+    skipped = number - 1
+    if place.low < 0:
+        skipped = select(number < 0, number + 1 + intrinsic("count_occurrences", text, separator), skipped)
+    is_absent = either(subject.null, place.null)
+    start = ir.let(U32, select(is_absent, NONE, intrinsic("field_start", text, separator, skipped)), "start")
+    return Text(call.type, ir.let(TEXT, intrinsic("field_at", text, separator, start)), ir.condition(eq(start, NONE)))
+
+
 FUNCTIONS = {
-    **dict.fromkeys(_TAKES, _over_text(_find)),
-    **dict.fromkeys(("~~", "like_escape", "not_like_escape"), _over_text(_like)),
-    **dict.fromkeys(("length", "strlen"), _over_text(_length)),
-    **dict.fromkeys(("substring", "left", "right"), _over_text(_slice)),
+    **dict.fromkeys(_TRIMMED_SIDES, over_text(_trim)),
+    **dict.fromkeys(_ELEMENTS, _field),
+    **dict.fromkeys(_TAKES, over_text(_find)),
+    **dict.fromkeys(("~~", "like_escape", "not_like_escape"), over_text(_like)),
+    **dict.fromkeys(("length", "strlen"), over_text(_length)),
+    **dict.fromkeys(("substring", "left", "right"), over_text(_slice)),
 }

@@ -3,39 +3,70 @@
 from __future__ import annotations
 
 from massively_duck.codegen.scalar import dispatch
-from massively_duck.codegen.scalar.value_tables import varying_argument
+from massively_duck.codegen.scalar.building import can_be_written
+from massively_duck.codegen.scalar.refusals import refusal
+from massively_duck.codegen.scalar.strings import split_of
+from massively_duck.codegen.scalar.value_tables import may_have_few_values
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.expressions import Call, Ref, refs, walk
-from massively_duck.plan.operators import Node
-from massively_duck.plan.traverse import expressions
-from massively_duck.plan.types import SqlType
+from massively_duck.plan.expressions import Call, Expr, Ref, opaque_function, refs, walk
+from massively_duck.plan.lineage import column_names
+from massively_duck.plan.operators import Aggregate, Node
+from massively_duck.plan.traverse import contains, expressions
+from massively_duck.plan.types import TIMESTAMP, TIMESTAMPTZ, VARCHAR
+
+# Kernels take only a constant as the second argument of these.
+_WITH_A_PATTERN = frozenset({"~~*", "ilike_escape", "not_ilike_escape"})
 
 
 def unsupported_expression(node: Node) -> NotAccelerated | None:
     roots = expressions(node)
-    for expr in (*node.output, *roots):
+    columns = (part for root in roots for part in walk(root) if isinstance(part, Ref))
+    for expr in (*node.output, *roots, *columns):
         if not expr.type.can_be_resident:
-            return NotAccelerated("unsupported_type", f"Kernels hold no values of type {expr.type.sql}.")
-    for expr in (part for root in roots for part in walk(root)):
-        if isinstance(expr, Ref) and not expr.type.can_be_resident:
-            return NotAccelerated("unsupported_type", f"Kernels hold no values of type {expr.type.sql}.")
-        # A constant that has not been folded, such as a list, is tabulated with the call around it.
-        if isinstance(expr, Call) and not _may_be_native(expr) and refs(expr) and not _may_be_tabulated(expr):
-            return dispatch.refusal(expr)
-    return None
+            names = ", ".join(column_names(node, expr))
+            source = f", as come from {names}" if names else ""
+            return NotAccelerated("unsupported_type", f"Kernels hold no values of type {expr.type.sql}{source}.")
+    call = next(filter(None, (_unsupported_call(node, root) for root in roots)), None)
+    return None if call is None else refusal(call, column_names(node, call))
 
 
-def _may_be_native(call: Call) -> bool:
-    if call.name in ("cast", "try_cast") and "VARCHAR" in (call.type.name, call.args[0].type.name):
+def _unsupported_call(node: Node, expr: Expr) -> Call | None:
+    # A constant that has not been folded, such as a list, is tabulated with the call around it.
+    if not isinstance(expr, Call) or not refs(expr):
+        return None
+    if not is_native(expr) and not _may_be_tabulated(node, expr):
+        return expr
+    split = split_of(expr)
+    args = expr.args if split is None else (*split.args, expr.args[1])
+    return next(filter(None, (_unsupported_call(node, arg) for arg in args)), None)
+
+
+def is_native(call: Call) -> bool:
+    """Whether kernels have code for this one call, judged by its name and types. Any other needs a value table."""
+    if not call.args or not dispatch.has_function(call.name):
         return False
-    return dispatch.is_native(call.name)
+    source = call.args[0].type
+    if call.name in ("cast", "try_cast") and VARCHAR in (call.type, source):
+        return can_be_written(source)
+    if call.name in ("||", "concat"):
+        return call.type == VARCHAR and all(
+            a.type == VARCHAR or can_be_written(a.type) or not refs(a) for a in call.args
+        )
+    if call.name == "timezone":
+        return call.args[-1].type in (TIMESTAMP, TIMESTAMPTZ) and not refs(call.args[0])
+    if call.name in ("array_extract", "list_extract", "list_element"):
+        return split_of(call) is not None
+    return call.name not in _WITH_A_PATTERN or not refs(*call.args[1:])
 
 
-def _may_be_tabulated(call: Call) -> bool:
-    argument, columns = varying_argument(call), refs(call)
-    candidates = [*(columns if len(columns) == 1 else ()), *([argument] if argument else ())]
-    return any(_may_have_few_values(expr.type) for expr in candidates)
+def _may_be_tabulated(node: Node, call: Call) -> bool:
+    """Several columns may well have too many combinations, which must not cost the aggregates below."""
+    most = 1 if any(contains(child, Aggregate) for child in node.inputs) else len(call.refs) + len(call.args)
+    return not opaque_function(call.name) and any(
+        len(subjects) <= most and all(map(_may_index_a_table, subjects))
+        for subjects in (refs(call), {arg for arg in call.args if refs(arg)})
+    )
 
 
-def _may_have_few_values(sql_type: SqlType) -> bool:
-    return not sql_type.is_float and sql_type.name not in ("INTERVAL", "UUID")
+def _may_index_a_table(expr: Expr) -> bool:
+    return may_have_few_values(expr.type) and expr.type.name not in ("INTERVAL", "UUID")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from massively_duck.codegen.builder import Builder
@@ -11,9 +12,9 @@ from massively_duck.codegen.ir import F64, I64, I128, Check, Term, both, either,
 from massively_duck.codegen.pipeline import Row
 from massively_duck.codegen.scalar.constants import known_number, known_text, ranged
 from massively_duck.codegen.values import Integer, Real, Value, as_integer, boolean, code_of, from_code
-from massively_duck.plan.expressions import Call, Expr, Parameter
+from massively_duck.plan.expressions import Call, Expr, Parameter, refs
 from massively_duck.plan.literals import MICROSECONDS_PER_DAY, split_interval
-from massively_duck.plan.types import BIGINT, HUGEINT, TICKS_PER_SECOND, SqlType
+from massively_duck.plan.types import BIGINT, HUGEINT, TICKS_PER_SECOND, TIMESTAMP, TIMESTAMPTZ, SqlType
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 # The last offset that was not a whole number of minutes ended in January 1972.
@@ -28,6 +29,9 @@ UNITS = {
 }
 # A part of a time of day: its length, and how many there are before it starts again.
 _CLOCK_PARTS = {"hour": (HOUR, 24), "minute": (MINUTE, 60), "second": (1, 60)}
+# An infinity hides how far the finite values go, which is then taken to be from year 1 to 9999.
+FIRST_DAY, LAST_DAY = -719_162, 2_932_897
+_IRREGULAR_PLURALS = {"centuries": "century", "millennia": "millennium"}
 # DuckDB binds these, and raises at the first row.
 _MISSING_CASTS = {("TIMESTAMP_NS", "TIMESTAMP_S")}
 # Monday 3 January 2000, from which `time_bucket` counts fixed lengths of time.
@@ -85,6 +89,16 @@ def _has_months(interval: int) -> bool:
     return split_interval(interval)[0] != 0
 
 
+def _is_clock_time(interval: int) -> bool:
+    return split_interval(interval)[:2] == (0, 0)
+
+
+def _holds_for(row: Row, expr: Expr, test: Callable[[int], bool]) -> bool:
+    if isinstance(expr, Parameter):
+        return row.context.assume(expr, test)
+    return (number := known_number(row, expr)) is not None and test(number)
+
+
 def _micros(interval: int) -> int:
     _, days, micros = split_interval(interval)
     return days * MICROSECONDS_PER_DAY + micros
@@ -96,17 +110,31 @@ def fixed_micros(row: Row, expr: Expr) -> int | None:
     return None if packed is None or _has_months(packed) else _micros(packed)
 
 
+def _operand(row: Row, call: Call, operand: Expr) -> Integer | None:
+    """Beside another column, an infinity that is reached fails a check. Alone, it is left to `around_infinities`."""
+    value = as_integer(row.evaluate(operand))
+    if infinity(value.type) is None:
+        return value
+    if all(map(refs, call.args)):
+        return within(row.ir, value, finite_limits(value.type), Check.DATE_OUT_OF_RANGE)
+    return finite(row, operand)
+
+
 def _shift(row: Row, call: Call) -> Value | None:
     ir, kinds = row.ir, tuple(arg.type.name for arg in call.args)
     if kinds in (("DATE", "INTEGER"), ("INTEGER", "DATE"), ("DATE", "DATE")):
-        x, y = (finite(row, arg) if arg.type.name == "DATE" else as_integer(row.evaluate(arg)) for arg in call.args)
+        x, y = (_operand(row, call, arg) for arg in call.args)
         if x is None or y is None:
             return None
         result = combine(ir, call.name, x, y, call.type)
         return within(ir, result, finite_limits(call.type)) if call.type.name == "DATE" else result
     if kinds == ("TIMESTAMP", "TIMESTAMP"):
         return _elapsed(row, call)
-    if kinds not in (("DATE", "INTERVAL"), ("TIMESTAMP", "INTERVAL")) or (value := finite(row, call.args[0])) is None:
+    if kinds[0] not in ("DATE", "TIMESTAMP", "TIMESTAMPTZ") or kinds[1:] != ("INTERVAL",):
+        return None
+    if (value := finite(row, call.args[0])) is None:
+        return None
+    if kinds[0] == "TIMESTAMPTZ" and not _holds_for(row, call.args[1], _is_clock_time):
         return None
     factor, interval = MICROSECONDS_PER_DAY if kinds[0] == "DATE" else 1, call.args[1]
     if isinstance(interval, Parameter):
@@ -122,7 +150,7 @@ def _shift(row: Row, call: Call) -> Value | None:
 
 
 def _elapsed(row: Row, call: Call) -> Value | None:
-    end, start = (finite(row, arg) for arg in call.args)
+    end, start = (_operand(row, call, arg) for arg in call.args)
     if end is None or start is None:
         return None
     micros = within(row.ir, combine(row.ir, "-", end, start, BIGINT), BIGINT.limits)
@@ -151,7 +179,8 @@ def _clock(row: Row, call: Call) -> Value | None:
 
 
 def unit_of(row: Row, expr: Expr) -> str:
-    return (known_text(row, expr) or "").lower().removesuffix("s")
+    unit = (known_text(row, expr) or "").lower()
+    return _IRREGULAR_PLURALS.get(unit) or unit.removesuffix("s")
 
 
 def _floored(ir: Builder, value: Integer, unit: int) -> Integer:
@@ -172,7 +201,7 @@ def _truncate(row: Row, call: Call) -> Value | None:
 
 
 def _time_bucket(row: Row, call: Call) -> Value | None:
-    width = fixed_micros(row, call.args[0]) if len(call.args) == 2 and call.type.name == "TIMESTAMP" else None
+    width = fixed_micros(row, call.args[0]) if len(call.args) == 2 and call.type in (TIMESTAMP, TIMESTAMPTZ) else None
     value = finite(row, call.args[1]) if width and 0 < width < _BUCKET_ORIGIN else None
     if value is None or width is None:
         return None
@@ -180,23 +209,12 @@ def _time_bucket(row: Row, call: Call) -> Value | None:
     return affine(ir, _floored(ir, affine(ir, value, call.type, add=-offset), width), call.type, add=offset)
 
 
-def _difference(row: Row, call: Call) -> Value | None:
-    unit, kind = unit_of(row, call.args[0]), call.args[1].type.name
-    if (kind, unit) != ("DATE", "day") and (kind != "TIMESTAMP" or unit not in ("day", "hour", "minute", "second")):
-        return None
-    start, end = finite(row, call.args[1]), finite(row, call.args[2])
-    if start is None or end is None:
-        return None
-    length = 1 if kind == "DATE" else UNITS[unit] * 10**6
-    start, end = (divided(row.ir, value, length, "floor", call.type) for value in (start, end))
-    return combine(row.ir, "-", end, start, call.type)
-
-
 def _epoch(row: Row, call: Call) -> Value | None:
     if (call.name, call.args[0].type.name) == ("epoch", "INTERVAL"):
         length = row.evaluate(call.args[0])
         return Real(call.type, row.ir.let(F64, intrinsic("interval_seconds", length.term)), length.null)
-    value = finite(row, call.args[0]) if call.args[0].type.name == "TIMESTAMP" else None
+    takes = (TIMESTAMP, TIMESTAMPTZ) if call.name == "epoch_us" else (TIMESTAMP,)
+    value = finite(row, call.args[0]) if call.args[0].type in takes else None
     if value is None:
         return None
     if call.name == "epoch_us":
@@ -239,7 +257,6 @@ FUNCTIONS = {
     **dict.fromkeys(("+", "-"), _shift),
     **dict.fromkeys(("epoch", "epoch_us"), _epoch),
     **dict.fromkeys(("isfinite", "isinf"), _test),
-    "date_diff": _difference,
     "normalized_interval": _normalize,
     "date_trunc": _truncate,
     "time_bucket": _time_bucket,
