@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from massively_duck.codegen.builder import Builder
-from massively_duck.codegen.error_bounds import require_exact
+from massively_duck.codegen.error_bounds import INEXACT_FUNCTIONS, checked_exact, is_approximate
 from massively_duck.codegen.intrinsics import float_code, intrinsic
 from massively_duck.codegen.ir import F64, I64, I128, TRUE, U128, UNSIGNED, Declare, Term, Type, both, select, zero
 from massively_duck.codegen.values import (
@@ -19,6 +19,7 @@ from massively_duck.codegen.values import (
     narrowest_kind,
     unsigned_kind,
 )
+from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.types import HUGEINT, SqlType
 
 # The code of NaN; see `f64_code` in numbers.cuh.
@@ -53,7 +54,7 @@ def encode(ir: Builder, value: Value, *, as_key: bool = False) -> tuple[Term, Co
         return None
     if value.exact is not None:
         return code_of(ir, value.exact), Coding(value, value.exact.span)
-    value = require_exact(ir, value) if as_key else value
+    value = comparable(ir, value) if as_key else value
     number = value.term + 0 if as_key else value.term
     return ir.let(UNSIGNED[value.kind.size], float_code(number), "code"), Coding(value, _FLOAT_SPANS[value.type.name])
 
@@ -101,7 +102,18 @@ def comparable(ir: Builder, value: Value) -> Value:
     if value.type.name == "INTERVAL":
         micros = ir.let(I128, intrinsic("interval_micros", value.term))
         return Integer(HUGEINT, micros, value.null, -_INTERVAL_BOUND, _INTERVAL_BOUND)
-    return require_exact(ir, value)
+    return require_exact(checked_exact(ir, value))
+
+
+def require_exact(value: Value) -> Value:
+    """For a key or an order, in which every bit counts."""
+    if is_approximate(value):
+        raise NotAccelerated(
+            "inexact_function",
+            f"The unrounded result of {INEXACT_FUNCTIONS} is grouped, joined or sorted by, and its last bit could "
+            "change the answer. Round it, as in round(ln(x), 3), or use its argument.",
+        )
+    return value
 
 
 def exact_to_float(ir: Builder, value: Integer, target: SqlType) -> Real:

@@ -15,7 +15,7 @@ from massively_duck.codegen.ir import F64, Check, Term, both, either, ne, negate
 from massively_duck.codegen.values import Real, Value
 from massively_duck.plan.decline import NotAccelerated
 
-_FUNCTIONS = "exp(), a logarithm, a power or a trigonometric function"
+INEXACT_FUNCTIONS = "exp(), a logarithm, a power or a trigonometric function"
 
 
 def is_approximate(value: Value) -> bool:
@@ -31,22 +31,16 @@ def error_of(value: Value) -> Term:
     if error is None:
         raise NotAccelerated(
             "inexact_function",
-            f"The min, max, quantile or union of {_FUNCTIONS} is compared or rounded, and its last bit could change "
-            "the answer. Round the function's result first, or apply the function last.",
+            f"The min, max, quantile or union of {INEXACT_FUNCTIONS} is compared or rounded, and its last bit could "
+            "change the answer. Round the function's result first, or apply the function last.",
         )
     return error
 
 
-def require_exact(ir: Builder, value: Value) -> Value:
-    """For a key or an order, in which every bit counts."""
-    if not (isinstance(value, Real) and value.approximate):
+def checked_exact(ir: Builder, value: Value) -> Value:
+    """A value that is mostly exact as an exact one, with a check for the other rows. Any other is left as it is."""
+    if not (isinstance(value, Real) and value.is_mostly_exact and value.error is not None):
         return value
-    if value.error is None or not value.is_mostly_exact:
-        raise NotAccelerated(
-            "inexact_function",
-            f"The unrounded result of {_FUNCTIONS} is grouped, joined or sorted by, and its last bit could change "
-            "the answer. Round it, as in round(ln(x), 3), or use its argument.",
-        )
     _fail_if(ir, ne(value.error, 0), value)
     return replace(value, approximate=False, error=None)
 

@@ -41,7 +41,7 @@ for _module in _MODULES:
         _FUNCTIONS.setdefault(_name, []).append(_function)
 
 
-def has_function(name: str) -> bool:
+def is_native(name: str) -> bool:
     return name in _FUNCTIONS or name in GRAINS
 
 

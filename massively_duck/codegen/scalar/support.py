@@ -34,16 +34,16 @@ def _unsupported_call(node: Node, expr: Expr) -> Call | None:
     # A constant that has not been folded, such as a list, is tabulated with the call around it.
     if not isinstance(expr, Call) or not refs(expr):
         return None
-    if not is_native(expr) and not _may_be_tabulated(node, expr):
+    if not has_kernel(expr) and not _may_be_tabulated(node, expr):
         return expr
     split = split_of(expr)
     args = expr.args if split is None else (*split.args, expr.args[1])
     return next(filter(None, (_unsupported_call(node, arg) for arg in args)), None)
 
 
-def is_native(call: Call) -> bool:
+def has_kernel(call: Call) -> bool:
     """Whether kernels have code for this one call, judged by its name and types. Any other needs a value table."""
-    if not call.args or not dispatch.has_function(call.name):
+    if not call.args or not dispatch.is_native(call.name):
         return False
     source = call.args[0].type
     if call.name in ("cast", "try_cast") and VARCHAR in (call.type, source):

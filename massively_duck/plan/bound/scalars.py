@@ -156,11 +156,15 @@ class ScalarImport:
             raise unplanned(name)
         list_type = elements.get("return_type") or elements["value"]["type"]
         element = Ref(_ELEMENT_ID, import_type(list_type["type_info"]["child_type"]))
+        known = len(self.opaque_calls)
         body = self.expression(function["lambda_expr"], [element, *(columns[c["index"]] for c in captures)], depth)
         body = substitute(body, {element: Call("element", (), element.type)})
         if not refs(listed, body):  # It would be folded, with any call in its body.
             raise unplanned(name)
-        return self._opaque(entry, [listed, Call("lambda", (body,), body.type)])
+        args = [listed, Call("lambda", (body,), body.type)]
+        if len(self.opaque_calls) > known or self._functions.is_overloaded(name):
+            return self._opaque(entry, args)
+        return Call(name, tuple(args), import_type(entry["return_type"]))
 
     def _opaque(self, entry: Json, args: list[Expr]) -> Expr:
         name = f"{entry['qname']['path'][-1]}#{len(self.opaque_calls) + 1}"

@@ -168,7 +168,7 @@ class PlanCache(Generic[P]):
         binding = variant.bindings.get(names_key)
         known = binding or next(iter(list(variant.bindings.values())), None)
         variant.is_timeless = variant.is_timeless or binder.is_timeless(variant.text)
-        if known is None or not variant.is_timeless:
+        if known is None or not variant.is_timeless or not binder.suits(known.plan):
             return None
         try:
             values = _values(variant, known.plan, statement, constants, binder) if variant.arguments else ()
@@ -282,10 +282,11 @@ class PlanCache(Generic[P]):
         evaluator, functions, renamed = binder.evaluator, binder.functions, own.renamed
 
         def plan_of(plan_json: str, arguments: int) -> QueryPlan:
-            return plan_query(plan_json, schema.names, evaluator, binder.unsupported, functions, renamed, arguments)
+            names, kernels = schema.names, binder.kernels(own)
+            return plan_query(plan_json, names, evaluator, binder.unsupported, functions, renamed, arguments, kernels)
 
         key = digest, *renamed.values(), evaluator.settings.fingerprint, frozenset(functions.overloaded.items())
-        if (known := self._plans.get(key)) is not None:
+        if (known := self._plans.get(key)) is not None and binder.suits(known[0]):
             return replace(known[0], names=tuple(schema.names)), known[1]
         plan = plan_of(lifted.plan_json, len(lifted.arguments.slots_of_each)) if lifted else plan_of(own.plan_json, 0)
         if lifted and plan.declined and len(plan_of(own.plan_json, 0).declined) < len(plan.declined):

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from massively_duck.plan.functions import FunctionCatalog
     from massively_duck.plan.names import TableName
     from massively_duck.plan.operators import Node
+    from massively_duck.plan.passes.derive_columns import Kernels
     from massively_duck.plan.query import QueryPlan
     from massively_duck.session.cache.assumptions import Assumptions
     from massively_duck.session.cache.scans import Scans
@@ -67,6 +68,11 @@ class Binder(Protocol):
         """Knows which of the functions in the texts serialised so far are overloaded."""
 
     def unsupported(self, node: Node) -> NotAccelerated | None: ...
+
+    def kernels(self, bound: Serialised) -> Kernels: ...
+
+    def suits(self, plan: QueryPlan) -> bool:
+        """False if the data has since been found to call for another plan."""
 
     def parse(self, text: str) -> list[Json]:
         """The statements of `json_serialize_sql`."""
