@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from massively_duck.plan.derived import column_label
 from massively_duck.plan.expressions import AggregateCall, Call, Const, Expr, Parameter, Ref, SortKey
 from massively_duck.plan.logic import MIRRORED, join_conditions
 from massively_duck.plan.operators import (
@@ -66,8 +67,7 @@ class _Description:
             case FragmentResult():
                 return f"== Accelerated part {node.index + 1} =="
             case Scan():
-                self._names.update(node.columns)
-                return f"Scan {node.table.table} ({', '.join(name for _, name in node.columns)})"
+                return f"Scan {node.table.table} ({self._define((ref, column_label(n)) for ref, n in node.columns)})"
             case Filter():
                 return "Filter " + self._list(node.predicates, " AND ")
             case Project():

@@ -40,7 +40,7 @@ def _collect(expr: Expr, found: list[Call]) -> bool:
         why, reason = (str(arg.value) for arg in expr.args if isinstance(arg, Const))
         raise NotAccelerated(reason, why)
     start = len(found)
-    constant = all([_collect(arg, found) for arg in expr.args])
+    constant = all([_collect(arg, found) for arg in expr.args]) and expr.name != "element"
     if constant and expr.type.can_be_resident:
         found[start:] = [expr]
     return constant
