@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import platform
 import struct
 import weakref
@@ -29,6 +30,9 @@ _Question = ctypes.CFUNCTYPE(ctypes.c_int)
 
 # NumPy cannot be interrupted, so it sorts no more than this at a time.
 _SORT_PIECE_ROWS = 2**21
+# A pass of the radix sort starts its threads twice, and writes to as many places at once as a core's cache holds.
+_SORTED_ROWS_A_CORE, _MOST_DIGIT_BITS = 2**16, 11
+_SURVEY, _COUNT_DIGITS, _SCATTER = range(3)  # See host_sort.cpp.
 
 
 def _with_shim(source: str) -> str:
@@ -94,14 +98,37 @@ class _CoreStream(HostStream):
         compiled, grid = launch.compiled, (launch.blocks, launch.threads, launch.shared_bytes)
         self._run(compiled.kernel.name, compiled.entry, launch.arguments, *grid)
 
-    def sort(self, keys: Buffer, dtype: np.dtype[Any], rows: int, order: Buffer | None = None) -> None:
+    def sort(self, keys: Buffer, dtype: np.dtype[Any], rows: int, order: Buffer | None = None, cores: int = 1) -> None:
         values = host_view(keys.slice(0, rows * dtype.itemsize)).view(dtype)
         if order is None:
             self._sort_in_pieces(values)
             return
-        spare_keys, spare_order = np.empty_like(values), np.empty(rows, np.uint64)
-        arrays = (keys.address, spare_keys.ctypes.data, order.slice(0, 8 * rows).address, spare_order.ctypes.data)
-        self._run("sort", self._runner.sort_with_order, struct.pack("PPPPQQ", *arrays, rows, dtype.itemsize), 1, 1, 0)
+        positions = host_view(order.slice(0, 8 * rows)).view(np.uint64)
+        self._radix_sort(values, positions, max(min(cores, core_count(), rows // _SORTED_ROWS_A_CORE), 1))
+
+    def _radix_sort(self, keys: NDArray[Any], order: NDArray[np.uint64], blocks: int) -> None:
+        """Least significant digit first, over only the bits in which the keys differ."""
+        old, new = (keys, order), (np.empty_like(keys), np.empty_like(order))
+
+        def run(job: int, table: NDArray[np.uint64], shift: int, new_order: NDArray[np.uint64]) -> None:
+            arrays = (each.ctypes.data for each in (old[0], new[0], old[1], new_order, table))
+            arguments = struct.pack("5P5Q", *arrays, len(keys), keys.itemsize, job, shift, table.shape[1])
+            self._run("sort", self._runner.sort_with_order, arguments, blocks, 1, 0)
+
+        found = np.zeros((blocks, 2), np.uint64)
+        run(_SURVEY, found, 0, order)
+        varying = int(np.bitwise_or.reduce(found[:, 0])) if found[:, 1].any() else 0
+        while varying:
+            shift = (varying & -varying).bit_length() - 1
+            left = varying.bit_length() - shift
+            bits = math.ceil(left / math.ceil(left / _MOST_DIGIT_BITS))
+            counts = np.zeros((blocks, 1 << bits), np.uint64)
+            run(_COUNT_DIGITS, counts, shift, new[1])
+            ends = counts.T.cumsum().reshape(-1, blocks).T
+            run(_SCATTER, np.ascontiguousarray(ends - counts), shift, new[1])
+            old, new, varying = new, old, varying >> shift + bits << shift + bits
+        if old[0] is not keys:
+            keys[:], order[:] = old
 
     def _sort_in_pieces(self, values: NDArray[Any]) -> None:
         _check(self)

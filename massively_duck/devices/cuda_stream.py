@@ -116,7 +116,7 @@ class CudaStream(Stream):
                 launch.compiled.entry, *grid, self._handle, ctypes.addressof(self._arguments), 0
             )
 
-    def sort(self, keys: Buffer, dtype: np.dtype[Any], rows: int, order: Buffer | None = None) -> None:
+    def sort(self, keys: Buffer, dtype: np.dtype[Any], rows: int, order: Buffer | None = None, cores: int = 1) -> None:
         from cupy.cuda import thrust
 
         if rows == 0:

@@ -99,8 +99,8 @@ class Stream(ABC):
     def launch(self, launch: Launch) -> None: ...
 
     @abstractmethod
-    def sort(self, keys: Buffer, dtype: np.dtype[Any], rows: int, order: Buffer | None = None) -> None:
-        """Sorts `keys` in place, stably. `order` receives each key's old position, in 8 bytes."""
+    def sort(self, keys: Buffer, dtype: np.dtype[Any], rows: int, order: Buffer | None = None, cores: int = 1) -> None:
+        """Sorts `keys` in place, stably, on up to so many `cores`. `order` receives their old positions, in 8 bytes."""
 
     @abstractmethod
     def recode(

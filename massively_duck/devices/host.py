@@ -54,7 +54,7 @@ class HostStream(Stream):
     def launch(self, launch: Launch) -> None:
         raise DeviceMissing("device='none' runs no kernels.")
 
-    def sort(self, keys: Buffer, dtype: np.dtype[Any], rows: int, order: Buffer | None = None) -> None:
+    def sort(self, keys: Buffer, dtype: np.dtype[Any], rows: int, order: Buffer | None = None, cores: int = 1) -> None:
         raise DeviceMissing("device='none' runs no kernels.")
 
     def recode(

@@ -51,20 +51,21 @@ class CommandBuffer:
     def __init__(
         self,
         plan: PhysicalPlan,
-        kernels: Sequence[Compiled] | Compiled,
+        kernels: Sequence[Compiled],
+        is_interpreted: bool,
         tables: Mapping[TableName, ResidentTable],
         workspace: Workspace,
         uploads: Uploads,
         threads: int,
     ) -> None:
-        """`kernels` has one for each launch, or is the interpreter."""
+        """`kernels` has one for each launch. If the plan `is_interpreted`, a row program's is the interpreter."""
         stream, memory = workspace.stream, MemoryMap(plan, tables, workspace, uploads)
-        self.is_interpreted = isinstance(kernels, Compiled)
+        self.is_interpreted = is_interpreted
         self._images: list[tuple[Setter, NDArray[np.uint8]]] = []
         self._scalars: list[tuple[Setter, Derived]] = []
         self._arrays: dict[RunArray, tuple[list[tuple[Setter, int]], list[tuple[Setter, int]]]] = {}
         self._commands = [_Command("clear", partial(stream.fill, _unowned(memory.cleared), 0))]
-        compiled = itertools.repeat(kernels) if isinstance(kernels, Compiled) else iter(kernels)
+        compiled = iter(kernels)
         for step in plan.steps:
             for each in memories_of(step):
                 if isinstance(each, Scratch) and each.fill is not None and not memory.is_placed(each):
@@ -77,7 +78,7 @@ class CommandBuffer:
                 self._add_fixed(step, next(compiled), memory, workspace, threads)
             else:
                 counted, order = (None if m is None else _unowned(memory.buffer(m)) for m in (step.counted, step.order))
-                work = partial(_sort, stream, step, _unowned(memory.buffer(step.keys)), counted, order)
+                work = partial(_sort, stream, step, _unowned(memory.buffer(step.keys)), counted, order, threads)
                 self._commands.append(_Command("sort", work, capturable=False))
         inbox = workspace.inbox[: memory.returned.nbytes]
         self._commands.append(_Command("read", partial(stream.read_into, inbox, _unowned(memory.returned))))
@@ -123,8 +124,6 @@ class CommandBuffer:
         self, step: FixedStep, compiled: Compiled, memory: MemoryMap, workspace: Workspace, cores: int
     ) -> None:
         device, values = workspace.device, [_fixed(each, False, memory) for each in step.arguments]
-        if self.is_interpreted:
-            compiled = device.compile(step.kernel).result()
         launch = fixed_launch(step, compiled, values, device, cores)
         self._commands.append(_Command(step.label, partial(workspace.stream.launch, launch)))
 
@@ -216,9 +215,11 @@ def _fixed(argument: Argument, is_float: bool, memory: MemoryMap) -> kernel.Argu
     return argument
 
 
-def _sort(stream: Stream, step: SortStep, keys: Buffer, counted: Buffer | None, order: Buffer | None) -> None:
+def _sort(
+    stream: Stream, step: SortStep, keys: Buffer, counted: Buffer | None, order: Buffer | None, cores: int
+) -> None:
     rows = step.rows if counted is None else min(int(stream.download(counted).view(np.uint32)[0]), step.rows)
-    stream.sort(keys, np.dtype(f"u{step.kind.size}"), rows, order)
+    stream.sort(keys, np.dtype(f"u{step.kind.size}"), rows, order, cores)
 
 
 def _in_turn(works: list[Callable[[], None]]) -> Callable[[], None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections.abc import Sequence
 from concurrent.futures import wait
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 from massively_duck.codegen.ir import Check
 from massively_duck.devices.device import Compiled
+from massively_duck.devices.kernel import Kernel
 from massively_duck.devices.memory import OutOfDeviceMemory
 from massively_duck.engine.command_buffer import CommandBuffer
 from massively_duck.engine.interpreter import Interpreter
@@ -19,7 +21,7 @@ from massively_duck.engine.memory_map import Uploads
 from massively_duck.engine.outcome import COMPILED, INTERPRETED, Outcome
 from massively_duck.engine.workspace import Workspace
 from massively_duck.physical.lowering import top_aggregate
-from massively_duck.physical.plan import PhysicalPlan
+from massively_duck.physical.plan import FixedStep, PhysicalPlan, SortStep
 from massively_duck.physical.variants import MOST_REFITS, FragmentPlans, Request, Variant
 from massively_duck.plan.decline import NotAccelerated
 
@@ -115,13 +117,16 @@ class FragmentRun:
             variant.wants_refit = False
 
     def _queue(self, request: Request, variant: Variant, plan: PhysicalPlan) -> _Queued:
-        workspace, buffers, uploads, trace, interpreter = self._lease
+        workspace, buffers, uploads, trace, _ = self._lease
         buffer = buffers.get(plan)
         is_stale = buffer is None or buffer.generation != workspace.generation
         if buffer is None or is_stale or (buffer.is_interpreted and not self._interprets(plan)):
-            kernels = interpreter.binary() if self._interprets(plan) else self._compiled(plan)
+            interprets = self._interprets(plan)
+            kernels = self._interpreted(plan) if interprets else self._compiled(plan)
             threads = request.evaluator.settings.threads
-            buffer = buffers[plan] = CommandBuffer(plan, kernels, request.tables, workspace, uploads, threads)
+            buffer = buffers[plan] = CommandBuffer(
+                plan, kernels, interprets, request.tables, workspace, uploads, threads
+            )
         buffer.start(workspace, request.values, request.evaluator, trace)
         return _Queued(request, variant, plan, buffer)
 
@@ -160,16 +165,26 @@ class FragmentRun:
         device = self._lease.workspace.device
         return all([device.compile(kernel).done() for kernel in plan.kernels])
 
+    def _interpreted(self, plan: PhysicalPlan) -> list[Compiled]:
+        """The interpreter for each row program, among the plan's hand-written kernels."""
+        launches = [step for step in plan.steps if not isinstance(step, SortStep)]
+        fixed = iter(self._awaited([step.kernel for step in launches if isinstance(step, FixedStep)]))
+        interpreter = self._lease.interpreter.binary()
+        return [next(fixed) if isinstance(step, FixedStep) else interpreter for step in launches]
+
     def _compiled(self, plan: PhysicalPlan) -> list[Compiled]:
-        """All of a plan's kernels compile side by side."""
         self._plans.is_worth_compiling = True
-        futures = [self._lease.workspace.device.compile(kernel) for kernel in plan.kernels]
+        return self._awaited(plan.kernels)
+
+    def _awaited(self, kernels: Sequence[Kernel]) -> list[Compiled]:
+        """They compile side by side."""
+        futures = [self._lease.workspace.device.compile(kernel) for kernel in kernels]
         awaited = {future for future in futures if not future.done()}
         if awaited:
             started = time.perf_counter()
             while wait(awaited, _POLL_SECONDS).not_done:
                 self._request.evaluator.check_interrupt()
-                if not self._waits and not all(map(self._lease.workspace.device.is_on_disk, plan.kernels)):
+                if not self._waits and not all(map(self._lease.workspace.device.is_on_disk, kernels)):
                     raise NotAccelerated("compiling", "The query's kernels are being compiled in the background.")
             self._compile_ms += (time.perf_counter() - started) * 1e3
             self._kernels_compiled += sum(future.result().built for future in awaited)

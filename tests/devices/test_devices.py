@@ -61,11 +61,12 @@ def test_a_launch_is_checked_against_the_kernels_parameters(opened):
 @pytest.mark.parametrize("spread", ["none", "low", "high", "all"])
 def test_sorting_is_stable_and_in_place(opened, monkeypatch, dtype, spread):
     monkeypatch.setattr(cpu, "_SORT_PIECE_ROWS", 300)
+    monkeypatch.setattr(cpu, "_SORTED_ROWS_A_CORE", 300)
     step = {"none": 0, "low": 1, "high": 2**26, "all": np.iinfo(dtype).max // 49}[spread]
     keys = np.random.default_rng(1).integers(0, 50, 5000).astype(dtype) * dtype.type(step)
     stream, order = opened.stream(), opened.allocate(8 * len(keys))
     with_order, alone = uploaded(opened, stream, keys), uploaded(opened, stream, keys)
-    stream.sort(with_order, dtype, len(keys), order)
+    stream.sort(with_order, dtype, len(keys), order, cores=3)
     stream.sort(alone, dtype, len(keys))
     assert stream.download(order).view("u8").tolist() == np.argsort(keys, kind="stable").tolist()
     for buffer in (with_order, alone):
