@@ -27,7 +27,7 @@ def unsupported_aggregate(node: Node) -> NotAccelerated | None:
 def _objection(call: AggregateCall) -> str:
     name, definition = call.name, registry.AGGREGATES.get(call.name)
     if needs_an_order(call) and name not in _REWRITES:
-        return f"The aggregate {name}() depends on the order of the rows; write {name}(... ORDER BY ...)."
+        return f"The aggregate {name}() is left to DuckDB, as the order of rows decides it; give it an ORDER BY."
     if definition is None:
         form = " with ORDER BY" if name == "mode" and call.order else ""
         return f"The aggregate {name}(){form} is left to DuckDB{_REWRITES.get(name, '')}."
