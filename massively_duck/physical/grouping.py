@@ -64,7 +64,7 @@ def _group(
     most_rows = source.extent.rows * math.prod(max(s.fanout, 1) for s in source.steps if isinstance(s, Expansion))
     demand = Demand(rows, groups, min(most_rows, MAX_ROWS), len(node.aggregates) + 1)
     calls, keys = dict(node.aggregates), [expr for _, expr in node.keys]
-    pending = {ref: AGGREGATES[call.name] for ref, call in calls.items()}
+    pending = {ref: AGGREGATES[call.name] for ref, call in _sorts_together(node.aggregates)}
     readers: dict[Ref, Reader] = {}
     slots, occupancy, passes = None, None, 0
     while slots is None or pending:
@@ -96,6 +96,14 @@ def _group(
     if keys or most_rows > MAX_ROWS:
         grouped = grouped.where_holds(_is_group(occupancy, keyed=bool(keys), bounded=most_rows <= MAX_ROWS))
     return grouped
+
+
+def _sorts_together(aggregates: Sequence[tuple[Ref, AggregateCall]]) -> list[tuple[Ref, AggregateCall]]:
+    """Quantiles of one column share a sort only within a pass."""
+    alike: dict[Hashable, list[tuple[Ref, AggregateCall]]] = {}
+    for ref, call in aggregates:
+        alike.setdefault((call.args, call.filter) if AGGREGATES[call.name].sorts else ref, []).append((ref, call))
+    return [pair for pairs in alike.values() for pair in pairs]
 
 
 def _is_group(occupancy: StateField, keyed: bool, bounded: bool) -> Reader:

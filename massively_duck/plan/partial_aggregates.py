@@ -18,8 +18,9 @@ from massively_duck.plan.aggregates import PICKS, needs_an_order, picking_order,
 from massively_duck.plan.expressions import AggregateCall, Call, Const, Expr, Ref, SortKey, refs, walk
 from massively_duck.plan.logic import call as apply
 from massively_duck.plan.numbering import Numbering
-from massively_duck.plan.operators import Aggregate, Node, Project, TopPerGroup, Union
-from massively_duck.plan.traverse import filtered, operands, select
+from massively_duck.plan.operators import Aggregate, Filter, Join, Node, Project, Scan, TopPerGroup, Union
+from massively_duck.plan.passes.prune_columns import prune_columns
+from massively_duck.plan.traverse import filtered, nodes, operands, select
 from massively_duck.plan.types import BIGINT, BOOLEAN, INTEGER, INTERVAL, VARCHAR, SqlType
 
 _COLLECT = frozenset({"list", "string_agg"})
@@ -62,8 +63,10 @@ def split_aggregate(node: Aggregate, numbering: Numbering) -> Split | None:
     """None if no call needs a split, or one depends on the order in which the rows are read."""
     calls = [call for _, call in node.aggregates]
     reductions = list(map(_reduction, calls))
-    if not any(reductions) or any(map(needs_an_order, calls)):
+    if any(map(needs_an_order, calls)):
         return None
+    if not any(reductions):
+        return _by_columns(node, numbering)
     if not all(_is_ordered_by_its_arguments(call) for call in calls if call.distinct):
         return None
     if _Reduction(()) in reductions:
@@ -188,6 +191,18 @@ def _over_all_rows(node: Aggregate, numbering: Numbering) -> Split:
     groups = tuple((ref, columns[expr]) for ref, expr in node.keys)
     calls = tuple((ref, _call_over(call, columns)) for ref, call in node.aggregates)
     return Split(rows, lambda result: Aggregate(result, groups, calls))
+
+
+def _by_columns(node: Aggregate, numbering: Numbering) -> Split | None:
+    """For SUMMARIZE of a table with nested columns: DuckDB reads those itself, and is spared the others' estimates."""
+    if node.keys or not all(isinstance(each, Scan | Filter | Project) for each in nodes(node.input)):
+        return None
+    flat = tuple(pair for pair in node.aggregates if all(expr.type.can_be_resident for expr in operands(pair[1])))
+    if len(flat) == len(node.aggregates) or not any(call.name.startswith("approx_") for _, call in flat):
+        return None
+    nested = prune_columns(replace(node, aggregates=tuple(pair for pair in node.aggregates if pair not in flat)))
+    rows = replace(node, aggregates=flat)
+    return Split(rows, lambda result: select(Join("inner", nested, result), node.output))
 
 
 def _list_of(element: SqlType) -> SqlType:

@@ -4,4 +4,4 @@ SELECT g, approx_count_distinct(COLUMNS(* EXCLUDE (g))), approx_count_distinct(v
 SELECT many, v > 0, g, approx_count_distinct(v) FROM t GROUP BY ALL;
 -- DuckDB's estimate of a quantile is exact where most values are equal.
 SELECT approx_quantile(least(v, -1000), 0.5), approx_quantile(least(r, -300), [0.3, 0.4]), approx_quantile(odd + 2, 0.5) FROM t;
-SELECT column_name, min, max, approx_unique, avg, count, null_percentage FROM (SUMMARIZE SELECT v, kind FROM t);
+SELECT column_name, min, max, approx_unique, avg, count, null_percentage FROM (SUMMARIZE SELECT v, kind, [g] AS listed FROM t);
