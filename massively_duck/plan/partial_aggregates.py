@@ -292,7 +292,3 @@ class _Splitter:
             rank = self._numbering.column(BIGINT)
             rows = TopPerGroup(rows, "row_number", self._keys, reduction.order, reduction.limit, rank)
         return Project(rows, columns)
-
-
-def over_reduced_rows(node: Aggregate, numbering: Numbering) -> Node | None:
-    return None

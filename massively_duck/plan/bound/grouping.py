@@ -13,9 +13,8 @@ from massively_duck.plan.decline import NeedsConstant, NotAccelerated
 from massively_duck.plan.expressions import FALSE, AggregateCall, Call, Const, Expr, Ref, parameters
 from massively_duck.plan.logic import call
 from massively_duck.plan.numbering import Numbering
-from massively_duck.plan.operators import Aggregate, Node, Project, Union
+from massively_duck.plan.operators import ONE_ROW, Aggregate, Node, Project, Union
 from massively_duck.plan.passes.split_averages import with_splits
-from massively_duck.plan.remainder import ONE_ROW
 from massively_duck.plan.traverse import extend
 from massively_duck.plan.types import BIGINT, DOUBLE, SqlType
 
