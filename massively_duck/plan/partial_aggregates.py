@@ -76,6 +76,11 @@ def split_aggregate(node: Aggregate, numbering: Numbering) -> Split | None:
     return _Splitter(node, reductions, numbering).split()
 
 
+def is_collected(call: AggregateCall) -> bool:
+    """Whether DuckDB would build its value from reduced rows."""
+    return _reduction(call) is not None
+
+
 def _reduction(call: AggregateCall) -> _Reduction | None:
     wanted = () if call.filter is None else (call.filter,)
     compared = call.args[: 2 if call.name in PICKS else 1]
