@@ -82,10 +82,12 @@ def is_collected(call: AggregateCall) -> bool:
 
 
 def _reduction(call: AggregateCall) -> _Reduction | None:
+    count = wanted_count(call)
+    if call.type.can_be_resident and call.name not in ("string_agg", "approx_count_distinct"):
+        return None
     wanted = () if call.filter is None else (call.filter,)
     compared = call.args[: 2 if call.name in PICKS else 1]
     present = (*wanted, *(apply("is_not_null", [arg]) for arg in compared if _may_be_null(arg)))
-    count = wanted_count(call)
     if count is not None:
         if not (isinstance(count, Const) and count.value in _COUNTS) or (call.order and call.name in PICKS):
             return None
@@ -101,7 +103,7 @@ def _reduction(call: AggregateCall) -> _Reduction | None:
         return _Reduction(present, counted) if counted else None
     if call.name in _COLLECT and call.order:
         return _Reduction(wanted)
-    if call.name in ("first", "last") and call.order and not call.type.can_be_resident:
+    if call.name in ("first", "last") and call.order:
         return _Reduction(wanted, order=picking_order(call), limit=1)
     return None
 

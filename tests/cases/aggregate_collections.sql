@@ -5,5 +5,6 @@ SELECT g, histogram(f, [10, -5, 10, 9000]) FROM t GROUP BY g;
 SELECT g, max(v, 3), arg_min(s, id, 2) FILTER (v > 0) FROM t GROUP BY g;
 SELECT list({'v': v, 's': s} ORDER BY id DESC), string_agg(id ORDER BY v, id), sum(v) FROM t WHERE id % 50 = 0;
 SELECT g, list(DISTINCT s ORDER BY s NULLS FIRST) FROM t WHERE id < 9 GROUP BY ROLLUP (g);
+SELECT v, sum(id) AS total, list(s ORDER BY id) FROM t GROUP BY v HAVING count(*) > 5 ORDER BY total DESC, v LIMIT 3 OFFSET 1;
 -- duckdb: DuckDB raises only if there are rows
 SELECT min(v, 0 * 1) FROM t WHERE id < 0;

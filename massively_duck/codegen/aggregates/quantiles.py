@@ -11,7 +11,7 @@ from massively_duck.codegen.coding import encode, exact_to_float, optional
 from massively_duck.codegen.exact import affine, combine, computed, within
 from massively_duck.codegen.intrinsics import intrinsic, to_double
 from massively_duck.codegen.ir import F64, FALSE, I64, U32, U64, U128, Term, eq, load, select
-from massively_duck.codegen.keys import order_digits, refuse_text_order
+from massively_duck.codegen.keys import order_digits, sort_digits
 from massively_duck.codegen.pipeline import Reader, Row
 from massively_duck.codegen.scalar.temporal import finite_limits
 from massively_duck.codegen.searches import first_where
@@ -59,9 +59,10 @@ def define(update: Update) -> Reader:
 def _sorted(update: Update, value: Value) -> SortedRows:
     encoded, scan = encode(update.ir, value), update.scan
     is_one_digit = encoded is not None and encoded[1].span < 2**64
-    digits = [(encoded[0], encoded[1].span + 1)] if encoded and is_one_digit else order_digits(update.ir, value)
-    if digits is None:
-        raise refuse_text_order()
+    if encoded is not None and is_one_digit:
+        digits = [(encoded[0], encoded[1].span + 1)]
+    else:
+        digits = order_digits(update.ir, value) or sort_digits(update.row, update.call.args[0])
     return scan.sort([(scan.slot, scan.slots), *digits], update.live, with_order=encoded is None)
 
 

@@ -59,4 +59,10 @@ def collections(query):
     return _select(query, _COLLECTIONS, query.shape.choice((_COLLECTIONS, _PICKS, _ESTIMATES)))
 
 
-FORMS = (picks, estimates, collections)
+def top_collections(query):
+    key, having = query.shape.choice(_KEYS), query.pick("", " having n > {#positive}")
+    grouped = f"select {key} as k, count(*) as n, {_call(query, _COLLECTIONS)} as v from t{query.where()} group by k"
+    return grouped + having + query.fill(" order by n desc, k limit {#limit}")
+
+
+FORMS = (picks, estimates, collections, top_collections)
