@@ -103,6 +103,9 @@ def bench(
     ] = None,
     first_pass_only: Annotated[bool, typer.Option("--first-pass-only", help="Skip the warm measurements.")] = False,
     warm_only: Annotated[bool, typer.Option("--warm-only", help="Skip the first pass.")] = False,
+    resident: Annotated[
+        bool, typer.Option("--resident", help="Load for all queries at once and keep the columns; no first runs.")
+    ] = False,
 ) -> None:
     """Run the benchmark suites, or your own queries, beside plain DuckDB, checking every answer."""
     from massively_duck.cli.bench.options import Options
@@ -141,6 +144,7 @@ def bench(
             runs=runs,
             variants=variants,
             keep_cache=keep_cache,
+            resident=resident,
             first_pass=not warm_only,
             warm=not first_pass_only,
             queries=queries,

@@ -135,6 +135,15 @@ def test_joins_are_loaded_afresh_for_each_query(bench):
     assert [entry["route"] for entry in entries.values()] == ["kernel"] * 3
 
 
+def test_resident_queries_share_their_columns_and_have_no_first_run(bench):
+    passed, entries, _ = bench(only=("minmax", "sum_decimal"), resident=True)
+    assert passed
+    assert {(entry["route"], entry["first_ms"], entry["payback"]) for entry in entries.values()} == {
+        ("kernel", None, None)
+    }
+    assert entries["minmax"]["resident_bytes"] == entries["sum_decimal"]["resident_bytes"] > 0
+
+
 def test_auto_runs_with_no_device(bench):
     passed, entries, _ = bench(only=("group_7",), route="auto", device="none")
     assert passed

@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -31,6 +32,8 @@ _LEARNING_RUNS = 3
 
 # One query seldom keeps all of DuckDB's threads busy, so answers that are only checked are computed side by side.
 _CHECKING_THREADS = 4
+# Each holds a query's working memory, and keeps a few compilers busy.
+_PREPARING_THREADS = 6
 
 T = TypeVar("T")
 
@@ -134,19 +137,22 @@ def measure_ours(
             result.match, result.error = False, result.error or f"{label} differs from DuckDB in {verdict.difference}"
 
     budget = device_of(connection).budget
-    connection.unpin()
+    if not options.resident:
+        connection.unpin()
     budget.peak = budget.used
 
     first, answer = first_run(connection, query.sql, options.route)
-    result.first_ms, result.rows = first.ms, answer.table.num_rows
-    result.first_compile_ms, result.first_load_ms = first.decision.compile_ms, first.decision.load_ms
+    result.rows = answer.table.num_rows
+    if not options.resident:
+        result.first_ms = first.ms
+        result.first_compile_ms, result.first_load_ms = first.decision.compile_ms, first.decision.load_ms
     check("The first run", query.sql, answer)
 
     if options.route == "auto":
         connection.configure(route="auto")
         settle(connection, query.sql)
     warm, answer = median_run(connection, query.sql, options.runs)
-    _record_warm(result, warm, first.ms, baseline.ms)
+    _record_warm(result, warm, baseline.ms)
     check("A warm run", query.sql, answer)
     result.resident_bytes = sum(size for (size,) in connection.resident().project("bytes").fetchall())
     result.peak_bytes = budget.peak
@@ -160,6 +166,19 @@ def measure_ours(
         result.new_literals_ms = statistics.median(steady(result.new_literals_runs_ms))
         result.new_literals_kernels_compiled = sum(run.decision.kernels_compiled for run, _ in variants)
     result.match = result.error is None
+
+
+def make_resident(connection: Any, queries: Sequence[Query]) -> None:
+    """Loads and compiles for all the queries, side by side. What fails will fail again when it is measured."""
+
+    def prepare(query: Query) -> None:
+        with connection.cursor() as cursor, suppress(duckdb.Error):
+            cursor.configure(route=eager_route(connection))
+            for _ in range(_SETTLED_AFTER):
+                fetch(cursor, query.sql)
+
+    with ThreadPoolExecutor(_PREPARING_THREADS) as pool:
+        list(pool.map(prepare, queries))
 
 
 def steady(runs: Sequence[T]) -> Sequence[T]:
@@ -214,13 +233,13 @@ def first_run(connection: Any, sql: str, route: str) -> tuple[Run, Answer]:
         return timed_run(connection, sql)
 
 
-def _record_warm(result: Measurement, warm: Run, first_ms: float, duckdb_ms: float) -> None:
+def _record_warm(result: Measurement, warm: Run, duckdb_ms: float) -> None:
     decision = warm.decision
     result.route, result.reason, result.detail = decision.route, decision.reason, decision.detail
     result.tier = decision.tier
     result.warm_ms, result.speedup = warm.ms, duckdb_ms / warm.ms
-    if decision.route != "duckdb" and warm.ms < duckdb_ms:
-        result.payback = max(0.0, first_ms - warm.ms) / (duckdb_ms - warm.ms)
+    if decision.route != "duckdb" and warm.ms < duckdb_ms and result.first_ms is not None:
+        result.payback = max(0.0, result.first_ms - warm.ms) / (duckdb_ms - warm.ms)
     if decision.route == "kernel" and decision.kernel_ms:
         result.kernel_ms = decision.kernel_ms
         result.kernel_gb_per_s = decision.bytes_scanned / decision.kernel_ms / 1e6

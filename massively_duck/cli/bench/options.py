@@ -19,6 +19,7 @@ class Options:
     variants: int = 15  # draws of new constants for a query, and for each form of a dashboard's panel
     first_pass: bool = True
     warm: bool = True
+    resident: bool = False  # all queries' columns are loaded first, and stay
     # The user's own queries, and the file or the SQL that holds their tables.
     queries: Path | None = None
     database: Path | None = None

@@ -21,7 +21,7 @@ class Heading(NamedTuple):
 
 
 def _payback(entry: Entry) -> str:
-    never = entry["payback"] is None and entry["route"] not in ("duckdb", None)
+    never = entry["payback"] is None and entry["first_ms"] is not None and entry["route"] not in ("duckdb", None)
     return "never" if never else format_number(entry["payback"])
 
 

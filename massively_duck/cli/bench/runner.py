@@ -25,6 +25,7 @@ from massively_duck.cli.bench.measure import (
     Measurement,
     describe_machine,
     device_of,
+    make_resident,
     measure_duckdb,
     measure_ours,
 )
@@ -210,6 +211,9 @@ def _run_on_one_database(
                 replies = dashboard.measure_duckdb(plain, panels)
         ours = massively_duck.connect(name, database.is_file, device=options.device, memory_limit=options.memory_limit)
     with closing(ours):
+        if options.resident:
+            with long_step(f"Loading and compiling for {len(queries)} queries"):
+                make_resident(ours, queries)
         for query, measurement in _with_progress("massively_duck", queries, measurements):
             if measurement.error is None:
                 with _noting_errors(measurement):
