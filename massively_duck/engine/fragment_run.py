@@ -166,17 +166,17 @@ class FragmentRun:
         return all([device.compile(kernel).done() for kernel in plan.kernels])
 
     def _interpreted(self, plan: PhysicalPlan) -> list[Compiled]:
-        """The interpreter for each row program, among the plan's hand-written kernels."""
+        """The interpreter for each row program, among the plan's hand-written kernels, which are built beside it."""
         launches = [step for step in plan.steps if not isinstance(step, SortStep)]
-        fixed = iter(self._awaited([step.kernel for step in launches if isinstance(step, FixedStep)]))
+        fixed = iter(self._awaited([step.kernel for step in launches if isinstance(step, FixedStep)], waits=True))
         interpreter = self._lease.interpreter.binary()
         return [next(fixed) if isinstance(step, FixedStep) else interpreter for step in launches]
 
     def _compiled(self, plan: PhysicalPlan) -> list[Compiled]:
         self._plans.is_worth_compiling = True
-        return self._awaited(plan.kernels)
+        return self._awaited(plan.kernels, self._waits)
 
-    def _awaited(self, kernels: Sequence[Kernel]) -> list[Compiled]:
+    def _awaited(self, kernels: Sequence[Kernel], waits: bool) -> list[Compiled]:
         """They compile side by side."""
         futures = [self._lease.workspace.device.compile(kernel) for kernel in kernels]
         awaited = {future for future in futures if not future.done()}
@@ -184,7 +184,7 @@ class FragmentRun:
             started = time.perf_counter()
             while wait(awaited, _POLL_SECONDS).not_done:
                 self._request.evaluator.check_interrupt()
-                if not self._waits and not all(map(self._lease.workspace.device.is_on_disk, kernels)):
+                if not waits and not all(map(self._lease.workspace.device.is_on_disk, kernels)):
                     raise NotAccelerated("compiling", "The query's kernels are being compiled in the background.")
             self._compile_ms += (time.perf_counter() - started) * 1e3
             self._kernels_compiled += sum(future.result().built for future in awaited)

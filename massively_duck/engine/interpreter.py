@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 
+from massively_duck.codegen import folds
 from massively_duck.codegen.interpreter.opcodes import interpreter_kernel
 from massively_duck.devices.cache import cache_folder
 from massively_duck.devices.choose import open_device
@@ -80,4 +81,6 @@ def _build_apart(device_name: str) -> None:
 if __name__ == "__main__":
     if hasattr(os, "nice"):
         os.nice(19)
-    Interpreter(open_device(sys.argv[1], None)).binary()
+    opened = open_device(sys.argv[1], None)
+    for kernel in (*folds.KERNELS, interpreter_kernel()):
+        opened.compile(kernel).result()

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from massively_duck.codegen.dependencies import Dependencies
 from massively_duck.codegen.exact import computed
 from massively_duck.codegen.ir import FALSE, TRUE, U32, Term, negated, zero
-from massively_duck.codegen.keys import Digit, order_digits, refuse_text_order, same_keys
+from massively_duck.codegen.keys import Digit, order_digits, same_keys, sort_digits
 from massively_duck.codegen.pipeline import Extent, Pipeline, Reader, Row
 from massively_duck.codegen.row_program import RowProgram
 from massively_duck.codegen.searches import Test, run_start
@@ -45,10 +45,7 @@ def window_digits(
     """Digits that bring each partition's rows together, in order."""
     digits = _partition_digits(plan, site, program, partition)
     for key in order:
-        found = order_digits(program.ir, program.row.evaluate(key.expr), key.descending, key.nulls_first)
-        if found is None:
-            raise refuse_text_order()
-        digits += found
+        digits += sort_digits(program.row, key.expr, key.descending, key.nulls_first)
     return digits
 
 

@@ -7,13 +7,30 @@ from collections.abc import Sequence
 
 from massively_duck.codegen.arguments import Scratch
 from massively_duck.codegen.builder import Builder
-from massively_duck.codegen.ir import ROW, TRUE, U64, Term, Type, load
+from massively_duck.codegen.ir import ROW, TRUE, U32, U64, Term, Type, load
 from massively_duck.codegen.keys import MAX_PACKED, Digit, positional
 from massively_duck.codegen.pipeline import Extent, Pipeline
 from massively_duck.codegen.row_program import RowProgram
 from massively_duck.codegen.values import unsigned_kind
 from massively_duck.physical.builder import PlanBuilder
 from massively_duck.physical.plan import SortStep
+
+
+def _in_words(ir: Builder, digits: Sequence[Digit], may_split: bool) -> list[list[Digit]]:
+    """Digits in words of 64 bits. A digit that is split fills one word with its upper bits."""
+    words: list[list[Digit]] = []
+    for digit, radix in digits:
+        room = MAX_PACKED // math.prod(each for _, each in words[-1]) if words else 0
+        if radix <= room:
+            words[-1].append((digit, radix))
+        elif may_split and room > 1:
+            bits = (radix - 1).bit_length() - (room.bit_length() - 1)
+            whole, shift = digit.to(U64), ir.scalar("shift", U32, bits)
+            words[-1].append((whole >> shift, ((radix - 1) >> bits) + 1))
+            words.append([(whole - (whole >> shift << shift), 1 << bits)])
+        else:
+            words.append([(digit, radix)])
+    return words
 
 
 class Sorter:
@@ -26,11 +43,7 @@ class Sorter:
     def __init__(self, program: RowProgram, digits: Sequence[Digit], live: Term = TRUE, *, with_order: bool) -> None:
         ir, extent = program.ir, program.pipeline.extent
         self.rows, self._counted = extent.rows, extent.counted
-        words: list[list[Digit]] = []
-        for digit in digits:
-            if not words or math.prod(radix for _, radix in words[-1]) * digit[1] > MAX_PACKED:
-                words.append([])
-            words[-1].append(digit)
+        words = min((_in_words(ir, digits, may_split) for may_split in (False, True)), key=len)
         self.unit = math.prod(radix for _, radix in words[0][1:])
         self._words: list[tuple[Type, Scratch]] = []
         for word in words:

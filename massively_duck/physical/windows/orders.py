@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from massively_duck.codegen.dependencies import underlying_ref
-from massively_duck.codegen.ir import U32, zero
-from massively_duck.codegen.keys import MAX_PACKED
+from massively_duck.codegen.ir import U32, load, zero
+from massively_duck.codegen.keys import MAX_PACKED, Packing, pack_keys
 from massively_duck.codegen.pipeline import Extent, Pipeline, Reader, Row
 from massively_duck.codegen.row_program import RowProgram
-from massively_duck.codegen.values import Text
+from massively_duck.codegen.values import Text, Value, unsigned_kind
 from massively_duck.physical.appending import materialise, open_output
 from massively_duck.physical.builder import PlanBuilder
 from massively_duck.physical.ranking import window_digits
@@ -87,7 +88,9 @@ def sort(
         program = cursor.program
     else:
         program, extent = RowProgram(plan, source), Extent(source.extent.rows, source.extent.counted)
-    digits = window_digits(plan, site, program, order.partition, keys)
+    packed = pack_keys(program.ir, program.row.evaluate_all(order.partition)) if order.partition else None
+    digits = [(packed[0], packed[1].count)] if packed else []
+    digits += window_digits(plan, site, program, () if packed else order.partition, keys)
     if not digits or (source.steps and digits[0][1] > MAX_PACKED):  # No row may tie with the rejected ones.
         digits.insert(0, (zero(U32), 2))
     sorter = Sorter(program, digits, with_order=True)
@@ -98,7 +101,18 @@ def sort(
         return lambda row: row.fetch(source, sorter.row_at(row.ir, row.index)).evaluate(ref)
 
     readers = {ref: column(ref) for ref in columns}
+    for place, key in enumerate(order.partition):
+        if packed and isinstance(key, Ref) and not key.type.is_float:  # A float's code does not keep the sign of zero.
+            readers[key] = partial(_unpacked, sorter, packed[1], place)
     return Pipeline(extent, readers, (f"sorted rows of {step}",), dependencies=source.dependencies)
+
+
+def _unpacked(sorter: Sorter, packing: Packing, place: int, row: Row) -> Value:
+    """A partition's key, from the sorted words, which spares a random read of the source."""
+    ir, words = row.ir, sorter.leading(row.ir)
+    word = load(words, row.index)
+    packed = word if sorter.unit == 1 else word / ir.scalar("unit", words.type, sorter.unit, of=words)
+    return packing.unpack(ir, place, ir.let(unsigned_kind(packing.count), packed, "key"))
 
 
 def _deciding_keys(row: Row, order: Order) -> list[SortKey]:

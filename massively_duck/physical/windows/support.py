@@ -55,7 +55,7 @@ def _obstacle(node: Node, ref: Ref, call: WindowCall) -> NotAccelerated | None:
         return _refusal(f"{name}() with an ORDER BY among its arguments is left to DuckDB in a window.")
     if call.exclude:
         return _refusal(f"{name}() over a frame with EXCLUDE {call.exclude} is left to DuckDB.")
-    if is_of_partition(call) and not name.startswith("quantile"):
+    if is_of_partition(call) and (function.fraction or not name.startswith("quantile")):
         return unsupported_aggregate(Aggregate(node.inputs[0], (), ((ref, function),)))
     if not takes_frames(call):
         types = ", ".join(arg.type.name for arg in function.args)
