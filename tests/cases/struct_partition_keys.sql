@@ -5,11 +5,9 @@ INSERT INTO seats VALUES (1, (1, 'port'), 10), (2, (1, 'aft'), 20), (3, (1, 'por
 SELECT id, count(fare) OVER (PARTITION BY place), sum(fare) OVER (PARTITION BY place ORDER BY id) FROM seats;
 -- duckdb: a column of structs
 SELECT place, count(*), sum(fare) FROM seats GROUP BY place;
--- duckdb: a column of structs
 SELECT place.deck, count(place), count(place.side), max(fare) FROM seats GROUP BY 1;
 -- duckdb: a column of structs
 SELECT count(DISTINCT place), min(place), max(place) FROM seats;
 -- duckdb: a column of structs
 SELECT id FROM seats QUALIFY row_number() OVER (PARTITION BY place ORDER BY id DESC) = 1;
--- duckdb: a column of structs
 SELECT sum(fare) FROM seats WHERE place IS NULL;
