@@ -54,13 +54,13 @@ def lower(root: Node, layouts: Layouts, given: Circumstances, partitions: int = 
     """Raises `NotAccelerated` for whatever kernels cannot do with these columns. `root` has its joins in order."""
     try:
         try:
-            return _Lowering(PlanBuilder(given), root, layouts, partitions).finish()
+            return _Lowering(PlanBuilder(given, root), root, layouts, partitions).finish()
         except NotAccelerated:
             varying = parameters(*(expr for node in nodes(root) for expr in expressions(node)))
             if not varying:
                 raise
         # A parameter's range is wider than any one constant's, and may be too wide for a value table.
-        plan = PlanBuilder(given)
+        plan = PlanBuilder(given, root)
         for parameter in varying:
             plan.assume(parameter, unchanged)
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from massively_duck.codegen.arguments import Scratch
 from massively_duck.codegen.dependencies import Dependencies
 from massively_duck.codegen.ir import ROW, U32, U64, Effect, Term, both, eq, load, ne, negated, select
-from massively_duck.codegen.keys import order_digits, refuse_text_order
+from massively_duck.codegen.keys import sort_digits
 from massively_duck.codegen.pipeline import Extent, Pipeline, Reader, Row
 from massively_duck.codegen.relations import less
 from massively_duck.codegen.row_program import RowProgram
@@ -39,9 +39,7 @@ class SortedIndex:
         program = RowProgram(plan, build)
         self.keys = keys_of(plan, join, probe, program.row)
         number, is_live = self._key(program.row, self._built, [start.built])
-        digits = order_digits(program.ir, program.row.evaluate(start.built), ">" in start.name)
-        if digits is None:
-            raise refuse_text_order()
+        digits = sort_digits(program.row, start.built, ">" in start.name)
         sorter = Sorter(program, [(number, self.keys.count), *digits], is_live, with_order=True)
         self.label = f"sorted rows of {plan.launch(program, 'sort_keys', 'sort keys')}"
         sorter.sort(plan)

@@ -8,9 +8,11 @@ from dataclasses import replace
 from itertools import takewhile
 
 from massively_duck.plan.aggregate_lowering import lower_aggregates, needs_lowering
+from massively_duck.plan.as_text import FromText
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import TRUE, Call, Const, Parameter, Ref, refs, walk
 from massively_duck.plan.generated_rows import MOST_GENERATED_ROWS, generated_rows
+from massively_duck.plan.late_collections import split_for_wanted_groups
 from massively_duck.plan.logic import MIRRORED
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import (
@@ -29,7 +31,7 @@ from massively_duck.plan.operators import (
     Values,
     Window,
 )
-from massively_duck.plan.partial_aggregates import split_aggregate
+from massively_duck.plan.partial_aggregates import Split, split_aggregate
 from massively_duck.plan.passes.derive_parameters import DerivedParameters
 from massively_duck.plan.passes.inline_shared import inline_shared
 from massively_duck.plan.passes.prune_columns import prune_columns
@@ -74,6 +76,9 @@ class Cut:
         self.remainder = self._narrow(self._divide(root))
 
     def _divide(self, node: Node) -> Node:
+        late = isinstance(node, Limit | Filter) and split_for_wanted_groups(node, self._rows_wanted, self._numbering)
+        if late and isinstance(finished := self._finished(node, late), Node):
+            return finished
         if isinstance(node, Limit) and (limited := self._with_top_k(node)):
             return limited
         if _reduces(node) and not (node is self._in_order and isinstance(node, Window)):
@@ -82,17 +87,23 @@ class Cut:
             if obstacle is None:
                 return self._fragment(node, lowered)
             if isinstance(node, Aggregate) and (split := split_aggregate(node, self._numbering)):
-                rows = select(prune_columns(inline_shared(self._lowered(split.rows))), split.rows.output)
-                rows = self._prepare(rows, self._numbering)
-                if (obstacle := self._fragment_obstacle(node, rows)) is None:
-                    return split.finish(self._fragment(split.rows, rows))
+                if isinstance(finished := self._finished(node, split), Node):
+                    return finished
+                obstacle = finished
             if isinstance(node, _HEAVY):
                 self.declined.append(obstacle)
         elif isinstance(node, DistinctOn):
             self.declined.append(_above_the_cut(node))
         return self._descend(node)
 
-    def _fragment(self, node: Node, lowered: Node) -> FragmentResult:
+    def _finished(self, node: Node, split: Split) -> Node | NotAccelerated:
+        rows = select(prune_columns(inline_shared(self._lowered(split.rows))), split.rows.output)
+        rows = self._prepare(rows, self._numbering)
+        return self._fragment_obstacle(node, rows) or split.finish(self._fragment(split.rows, rows))
+
+    def _fragment(self, node: Node, lowered: Node) -> Node:
+        if isinstance(lowered, FromText):
+            return Project(self._fragment(lowered.input, lowered.input), lowered.columns)
         self.fragments.append(lowered)
         return FragmentResult(node.output, len(self.fragments) - 1)
 
@@ -131,7 +142,7 @@ class Cut:
     def _fragment_obstacle(self, node: Node, lowered: Node) -> NotAccelerated | None:
         if not contains(lowered, Scan):
             return _above_the_cut(next(each for each in nodes(lowered) if not each.inputs))
-        return self._obstacle(lowered) or self._shared_outside(node)
+        return self._obstacle(lowered.input if isinstance(lowered, FromText) else lowered) or self._shared_outside(node)
 
     def _obstacle(self, node: Node) -> NotAccelerated | None:
         """What keeps this subplan above the cut."""

@@ -112,6 +112,7 @@ class _Description:
 
     def _aggregate(self, call: AggregateCall) -> str:
         args = self._list((*call.args, call.fraction) if call.fraction else call.args)
+        args += f" ORDER BY {self._order(call.order)}" if call.order else ""
         text = "count(*)" if call.name == "count_star" else f"{call.name}({'DISTINCT ' * call.distinct}{args})"
         return f"{text} FILTER ({self._text(call.filter)})" if call.filter else text
 
