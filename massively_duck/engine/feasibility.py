@@ -24,6 +24,7 @@ from massively_duck.physical.lowering import Layouts, lower
 from massively_duck.physical.plan import Target
 from massively_duck.physical.reuse import ValueTableCache
 from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.derived import DerivedColumn
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import Call, ParameterValues
 from massively_duck.plan.names import TableName
@@ -44,6 +45,8 @@ TYPICAL_GPU = Shape(256, 1024, 8, multiprocessors=132, shared_bytes=227 * 2**10,
 
 # A predicted dictionary is as large as a real one, so only this many tables' predictions are kept.
 MOST_TABLES = 16
+# A table has any number of derived columns, so its predictions start afresh at this many of those.
+MOST_DERIVED = 32
 
 
 class Verdict(NamedTuple):
@@ -100,6 +103,10 @@ class _Predictions:
     version: Version
     sampled: dict[str, Layout] = field(default_factory=dict)
     measured: dict[str, Layout] = field(default_factory=dict)
+
+    @property
+    def derived(self) -> int:
+        return sum(isinstance(name, DerivedColumn) for name in (*self.sampled, *self.measured))
 
 
 class _Question(NamedTuple):
@@ -265,7 +272,9 @@ class FeasibilityChecker:
             known = self._predictions.pop(table, None)
             if len(self._predictions) >= MOST_TABLES:
                 del self._predictions[next(iter(self._predictions))]
-            known = self._predictions[table] = known if known and known.version == version else _Predictions(version)
+            if known is None or known.version != version or known.derived >= MOST_DERIVED:
+                known = _Predictions(version)
+            self._predictions[table] = known
             return known
 
     def _case(

@@ -108,7 +108,7 @@ def test_only_what_kernels_lack_is_derived_even_after_the_table_has_grown(pair):
 def test_a_constant_inside_makes_a_column_and_one_outside_does_not(pair):
     for inside, outside in ((0, 1), (0, 2), (0, 3), (1, 4), (7, 5), (7, 6)):
         pair.check(f"select count(*) from t where list_position(l, id % 2 + {inside}) < {outside}")
-    assert len(resident(pair.ours)) == 3
+    assert len([name for _, name in resident(pair.ours) if name.startswith("list_position")]) == 3
 
 
 def test_an_expression_of_the_groups_is_left_to_duckdb(pair):
@@ -143,4 +143,4 @@ def test_the_column_cache_keeps_them_by_their_settings(tmp_path, monkeypatch):
             connection._engine.settle()
         written.append({path.stat().st_ino for path in (tmp_path / "columns").glob("*.column")})
     assert written[0] == written[1] != written[2]
-    assert len(written[0]) == 3
+    assert len(written[0]) == 2

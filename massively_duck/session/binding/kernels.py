@@ -42,6 +42,7 @@ class StatementKernels:
             for is_exact in (False, True)[: 1 + (session.route == KERNEL)]:
                 layout = checker.layout_of(source, columns, self._evaluator, is_exact=is_exact)
                 if layout is None:
+                    self.narrow.update((table, name) for name in columns)
                     return False
                 if parameters(call):  # Their values are not known yet.
                     is_lacking = any(column.is_text for column in layout.columns.values())
