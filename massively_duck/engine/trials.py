@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from massively_duck.codegen.scalar.dispatch import is_native
+from massively_duck.codegen.scalar.support import has_kernel
 from massively_duck.codegen.scalar.value_tables import MAX_ENTRIES
 from massively_duck.physical.builder import Circumstances
 from massively_duck.physical.lowering import lower
@@ -12,8 +12,8 @@ from massively_duck.plan.operators import Aggregate, Scan
 from massively_duck.plan.types import BIGINT, VARCHAR
 from massively_duck.storage.column import Layout, TableLayout
 
-# Kernels have these for some arguments only.
-_PARTLY_NATIVE = frozenset({"strftime", "~~*", "ilike_escape", "trim", "ltrim", "rtrim", "split_part", "||", "concat"})
+# Kernels have these for some arguments only, or build their results anew in each run.
+_PARTLY_NATIVE = frozenset({"strftime", "trim", "ltrim", "rtrim", "lower", "upper", "replace", "||", "concat"})
 _TAKE_CONSTANTS = frozenset({"~~", "like_escape", "not_like_escape", "substring", "left", "right"})
 
 
@@ -24,7 +24,7 @@ def may_lack(call: Call) -> bool:
         return VARCHAR in (call.type, source) and source.name != "ENUM"
     if call.name in _TAKE_CONSTANTS:
         return bool(refs(*call.args[1:]))
-    return call.name in _PARTLY_NATIVE or not is_native(call.name)
+    return call.name in _PARTLY_NATIVE or not has_kernel(call)
 
 
 def is_wide(layout: Layout) -> bool:
@@ -33,11 +33,12 @@ def is_wide(layout: Layout) -> bool:
 
 
 def computes(call: Call, scan: Scan, layout: TableLayout, given: Circumstances) -> bool:
+    """False also if they would build a string for each row, which a derived column spares every run but the first."""
     if len(scan.columns) == 1 and layout.columns[scan.columns[0][1]].dictionary is not None:
         return True
     count = AggregateCall("count", (call,), BIGINT)
     try:
-        lower(Aggregate(scan, (), ((Ref(-1, BIGINT), count),)), {scan.table: layout}, given)
+        plan = lower(Aggregate(scan, (), ((Ref(-1, BIGINT), count),)), {scan.table: layout}, given)
     except NotAccelerated as decline:
         return decline.reason != "unsupported_function"
-    return True
+    return all(guard.site != "built" for guard in plan.guards)

@@ -36,8 +36,9 @@ def cached_plan(binder: SessionBinder) -> Planned[Prepared] | None:
     query, scope = binder.query, binder.scope
     if scope is None:
         return None
-    if query.hit is not None and query.hit[0] == scope and binder.still_holds(query.hit[1].binding.assumptions):
-        return query.hit[1]  # type: ignore[no-any-return]
+    last: Planned[Prepared] | None = query.hit[1] if query.hit is not None and query.hit[0] == scope else None
+    if last is not None and binder.still_holds(last.binding.assumptions) and binder.suits(last.binding.plan):
+        return last
     try:
         planned = binder.database.plans.cached(query.statement(), binder)
     except WrongPlan:

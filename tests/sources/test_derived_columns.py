@@ -98,11 +98,12 @@ def test_only_what_kernels_lack_is_derived_even_after_the_table_has_grown(pair):
     query = "select count(*) from t where regexp_matches(text, '{}$')"
     for digit in "12":
         pair.check(query.format(digit))
+    pair.check("select max(string_split(text, '1')[2]) from t")
     assert resident(pair.ours) == {("t", "text")}
     pair.run(f"insert into t {ROWS.format(100, 20_000)}; update t set id = 0")
-    pair.check("select max(length(text)) from t")
     pair.check(query.format(1))
-    assert ("t", "regexp_matches(text, '1$')") in resident(pair.ours)
+    pair.check("select max(upper(text)) from t where lower(text) like '%1'")
+    assert {name for _, name in resident(pair.ours)} == {"text", "upper(text)", "regexp_matches(text, '1$')"}
 
 
 def test_a_constant_inside_makes_a_column_and_one_outside_does_not(pair):

@@ -7,7 +7,7 @@ The check for a failed row stays where the expression was, so filters and CASE g
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Protocol
@@ -25,6 +25,7 @@ from massively_duck.plan.expressions import (
     Call,
     Const,
     Expr,
+    Parameter,
     Ref,
     parameters,
     refs,
@@ -57,6 +58,9 @@ from massively_duck.plan.types import BOOLEAN, VARCHAR, SqlType
 
 # Substituting through a chain of projections can double an expression at each step.
 _MOST_TERMS = 2000
+
+# Kernels match a constant against `lower(x)` without building it.
+_MATCHES = ("=", "~~", "contains", "prefix", "suffix")
 
 _UNSIGNED = SqlType("UTINYINT")
 
@@ -106,14 +110,14 @@ class ColumnDerivation:
         return self._rewritten(unnested, columns, numbering, is_new=unnested is not root) or root
 
     def _rewritten(
-        self, root: Node, columns: list[tuple[Ref, Expr]], numbering: Numbering, is_new: bool = False
+        self, root: Node, columns: Sequence[tuple[Ref, Expr]], numbering: Numbering, is_new: bool = False
     ) -> Node | None:
         """A plan that gives these columns of `root`; None if it gains nothing. A top-k stays on top, with its keys."""
         body, top = (root.input, root) if isinstance(root, TopK) else (root, None)
         if top is not None:
             keys = [(numbering.column(key.expr.type), key.expr) for key in top.order]
             keys = [(expr, expr) if isinstance(expr, Ref) else (ref, expr) for ref, expr in keys]
-            columns = list(dict.fromkeys(columns + keys))
+            columns = list(dict.fromkeys((*columns, *keys)))
             top = replace(
                 top, order=tuple(replace(key, expr=ref) for key, (ref, _) in zip(top.order, keys, strict=True))
             )
@@ -192,6 +196,11 @@ class _Rewriting:
                     if expr.refs <= child.output_set and (found := self._provide(child, expr)):
                         inputs[side], self.has_derived = found[0], True
                         return found[1]
+            match expr:
+                case Call(name, (Call("lower" | "upper", (text,)) as cased, Const() | Parameter() as other)) if (
+                    name in _MATCHES
+                ):
+                    return Call(name, (replace(cased, args=(derive(text),)), other), expr.type)
             return Call(expr.name, tuple(map(derive, expr.args)), expr.type)
 
         node = map_expressions(node, derive)
@@ -246,8 +255,7 @@ class _Rewriting:
         query, names = self._query, dict(scan.columns)
         if not (isinstance(expr, Call) and expr.refs and is_derivable(expr, query.given)):
             return None
-        is_nested = any(refs(part) and not part.type.can_be_resident for part in walk(expr))
-        if not (is_nested or query.kernels.lack(expr, scan.table, names)):
+        if all(ref.type.can_be_resident for ref in expr.refs) and not query.kernels.lack(expr, scan.table, names):
             return None
         query.require_constant(expr)
         held = {name: ref for ref, name in scan.columns}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import closing
 
-from massively_duck.codegen.scalar.support import unsupported_expression
+from massively_duck.codegen.scalar.support import has_kernel, unsupported_expression
 from massively_duck.engine.trials import is_wide, may_lack
 from massively_duck.plan.derived import stored_columns, stored_table
 from massively_duck.plan.expressions import Call, Ref, parameters
@@ -45,7 +45,7 @@ class StatementKernels:
                     self.narrow.update((table, name) for name in columns)
                     return False
                 if parameters(call):  # Their values are not known yet.
-                    is_lacking = any(column.is_text for column in layout.columns.values())
+                    is_lacking = not has_kernel(call) and any(each.is_text for each in layout.columns.values())
                 else:
                     is_lacking = not checker.computes(call, scan, layout, self._evaluator)
                 if is_lacking:

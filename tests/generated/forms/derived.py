@@ -10,6 +10,9 @@ _KEYS = (
     "coalesce(array_to_string({t}.labels, '+'), 'none')",
     "concat({t}.device.os, '/', {t}.word)",
     "regexp_extract({t}.phrase, '-(\\d)', 1)",
+    "{t}.labels",
+    "{t}.device",
+    "{t}.props -> 'kind'",
     "upper(left({t}.phrase, 3))",
     "regexp_matches({t}.phrase, '^a.*[0-4]$')",
 )
@@ -19,8 +22,9 @@ _NUMBERS = (
     "list_sum({t}.numbers)",
     "({t}.props ->> 'depth')::int",
     "({t}.props -> 'depth')::int",
+    "len(list_filter({t}.numbers, lambda n: n * 2 > {t}.n0))",
     "length(replace({t}.phrase, '1', '{{{{}}}}'))",
-    "hash({t}.f0, {t}.sparse) % 100",
+    "(hash({t}.f0, {t}.sparse) % 100)::int",
     "case when {t}.id % 2 = 0 then {t}.device.version + {{#number}} end",
     # These fail for some rows, or for all.
     "case when {t}.id < {{#row}} then ({t}.device.version * 12)::tinyint end",
