@@ -21,6 +21,7 @@ class Job(enum.IntEnum):
 
 
 def _kernel(name: str, call: str, **arrays: str) -> Kernel:
+    """`call` must not be `name`: on a GPU the kernel would call itself."""
     arrays |= {"totals": "u8", "total_heads": "u8", "counted": "u32"}
     fields = (
         *(Field(array, ctype, pointer=True) for array, ctype in arrays.items()),
@@ -47,7 +48,7 @@ def _monoid(name: str, state: str, kind: Type, fields: int = 1) -> Monoid:
     return Monoid(kind, fields, kernel)
 
 
-COUNT_FLAGS = _kernel("count_flags", "count_flags", flags="u8", counts="u32", positions="u32")
+COUNT_FLAGS = _kernel("count_flags", "scan_flags", flags="u8", counts="u32", positions="u32")
 SUMS = {kind: _monoid(f"sum_{kind.label}", f"Sum<{kind.label}>", kind) for kind in (U64, U128, F64)}
 GREATEST = {kind: _monoid(f"greatest_{kind.label}", f"Greatest<{kind.label}>", kind) for kind in (U64, U128)}
 # By the number of variables.

@@ -7,13 +7,38 @@ from collections.abc import Sequence
 
 from massively_duck.codegen.arguments import Scratch
 from massively_duck.codegen.builder import Builder
-from massively_duck.codegen.ir import ROW, TRUE, U32, U64, Term, Type, load
+from massively_duck.codegen.ir import ROW, TRUE, U32, U64, Term, Type, load, select
 from massively_duck.codegen.keys import MAX_PACKED, Digit, positional
 from massively_duck.codegen.pipeline import Extent, Pipeline
 from massively_duck.codegen.row_program import RowProgram
 from massively_duck.codegen.values import unsigned_kind
 from massively_duck.physical.builder import PlanBuilder
 from massively_duck.physical.plan import SortStep
+
+_WARP = 32
+
+
+def row_count(ir: Builder, extent: Extent) -> Term:
+    room = ir.scalar("rows", U32, extent.rows, of=extent)
+    if extent.counted is None:
+        return room
+    counted = ir.let(U32, load(ir.array("counted", U32, extent.counted, 1), 0), "rows")
+    return ir.let(U32, select(counted < room, counted, room), "rows")
+
+
+def striped_program(plan: PlanBuilder, source: Pipeline) -> RowProgram:
+    """A program over rows with no steps, in which a warp's lanes stand at consecutive rows instead of whole tiles.
+
+    That coalesces the reads and writes of a loop which waits for a random read in each turn.
+    """
+    program, shape = RowProgram(plan, source), plan.target.shape
+    if shape.threads > 1:
+        ir, stripe = program.ir, _WARP * shape.tile
+        first = ir.let(U32, ROW - ROW % stripe, "at")
+        striped = first + ROW % shape.tile * _WARP + ROW / shape.tile % _WARP
+        is_whole = first + stripe <= row_count(ir, source.extent)
+        program.row = program.row.at(ir.let(U32, select(is_whole, striped, ROW), "at"))
+    return program
 
 
 def _in_words(ir: Builder, digits: Sequence[Digit], may_split: bool) -> list[list[Digit]]:
@@ -70,10 +95,10 @@ class Sorter:
     def _gather(self, plan: PlanBuilder, kind: Type, values: Scratch) -> Scratch:
         """The values in the present order. Past the rows that were counted, keys must still come last."""
         result = Scratch(values.nbytes, fill=None if self._counted is None else 0xFF)
-        program = RowProgram(plan, Pipeline(Extent(self.rows, self._counted), {}))
+        program = striped_program(plan, Pipeline(Extent(self.rows, self._counted), {}))
         ir = program.ir
         target, source = (ir.array("words", kind, memory, self.rows) for memory in (result, values))
-        ir.store(target, ROW, load(source, self.row_at(ir, ROW)))
+        ir.store(target, program.row.index, load(source, self.row_at(ir, program.row.index)))
         plan.launch(program, "gather", "gather in sorted order")
         return result
 

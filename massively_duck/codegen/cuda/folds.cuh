@@ -180,7 +180,7 @@ template <class State> INLINE State fold_range(const State* nodes, u32 room, u32
 
 template <class Args> INLINE u32 rows_of(const Args& a) { return a.counted ? lesser(*a.counted, a.room) : a.room; }
 
-template <class Args> INLINE void count_flags(const Args& a, Stop stop) {
+template <class Args> INLINE void scan_flags(const Args& a, Stop stop) {
   typedef Flagged::State State;
   const Flagged rows = {a.flags, (State*)a.counts, a.positions, rows_of(a)};
   scan_job(a.job, rows, rows.rows + 1, a.spans, (State*)a.totals, a.total_heads, stop);

@@ -80,8 +80,9 @@ def sort(
     # A hash table of strings that fills drops rows, and the sort would put rejected ones in their place.
     if source.steps and any(isinstance(value, Text) for value in trial.evaluate_all(order.partition)):
         source = materialise(plan, rows_site, source, columns, estimate)
-    keys = _deciding_keys(Row.trial(plan, source), order)
-    if not (keys or order.partition or source.steps):
+        trial = Row.trial(plan, source)
+    keys = _deciding_keys(trial, order)
+    if not (keys or source.steps) and all(_ascends(trial, key) for key in order.partition):
         return source
     if source.steps:
         (cursor,), extent = open_output(plan, rows_site, [source], estimate)
@@ -115,13 +116,16 @@ def _unpacked(sorter: Sorter, packing: Packing, place: int, row: Row) -> Value:
     return packing.unpack(ir, place, ir.let(unsigned_kind(packing.count), packed, "key"))
 
 
+def _ascends(row: Row, key: Expr) -> bool:
+    return underlying_ref(key) in row.pipeline.ascending and not row.evaluate(key).nullable
+
+
 def _deciding_keys(row: Row, order: Order) -> list[SortKey]:
     """The keys less the last ones that break no tie, or that the rows already follow: the sort is stable."""
     source, keys = row.pipeline, list(order.keys)
     while keys:
         last, others = keys[-1], [*order.partition, *(key.expr for key in keys[:-1])]
-        ascends = underlying_ref(last.expr) in source.ascending and not row.evaluate(last.expr).nullable
-        if not ((ascends and not last.descending) or source.dependencies.are_unique(others)):
+        if not ((_ascends(row, last.expr) and not last.descending) or source.dependencies.are_unique(others)):
             break
         keys.pop()
     return keys

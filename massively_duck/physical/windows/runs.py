@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 
 from massively_duck.codegen.arguments import Scratch
 from massively_duck.codegen.builder import Builder
-from massively_duck.codegen.ir import ROW, U8, U32, Term, eq, literal, load, select, zero
+from massively_duck.codegen.ir import U8, U32, Term, eq, literal, load, select, zero
 from massively_duck.codegen.pipeline import Extent, Row
 from massively_duck.physical.builder import PlanBuilder
 from massively_duck.physical.folding import count_flags
+from massively_duck.physical.sorting import row_count
 from massively_duck.storage.column import padded
 
 
@@ -57,11 +58,7 @@ class FirstRow(Marks):
         return literal(1, U32)
 
     def position(self, ir: Builder, number: Term) -> Term:
-        rows = ir.scalar("rows", U32, self._extent.rows, of=self)
-        if self._extent.counted is not None:
-            counted = ir.let(U32, load(ir.array("counted", U32, self._extent.counted, 1), 0), "rows")
-            rows = select(counted < rows, counted, rows)
-        return ir.let(U32, select(eq(number, 0), 0, rows), "at")
+        return ir.let(U32, select(eq(number, 0), 0, row_count(ir, self._extent)), "at")
 
     def run_begin(self, row: Row) -> Term:
         return zero(U32)
@@ -72,12 +69,12 @@ class FlaggedRows(Marks):
 
     flags: Scratch
 
-    def __init__(self, ir: Builder, extent: Extent, holds: Term) -> None:
+    def __init__(self, row: Row, extent: Extent, holds: Term) -> None:
         self._extent, self._room = extent, padded(extent.rows + 1)
         self.flags, self._counts, self._positions = (Scratch(size * self._room) for size in (1, 4, 4))
         self._asked: set[Scratch] = set()
         self._is_launched = False
-        ir.store(ir.array("flags", U8, self.flags, self._room), ROW, holds)
+        row.ir.store(row.ir.array("flags", U8, self.flags, self._room), row.index, holds)
 
     def through(self, row: Row) -> Term:
         return row.load("marks", U32, self._ask(self._counts))

@@ -9,13 +9,14 @@ from typing import TypeVar
 
 from massively_duck.codegen.arguments import Scratch
 from massively_duck.codegen.folds import Monoid
-from massively_duck.codegen.ir import ROW, TRUE, U32, U64, Term, either, eq, load, negated, select
+from massively_duck.codegen.ir import TRUE, U32, U64, Let, Term, either, eq, load, negated, select
 from massively_duck.codegen.keys import same_keys
 from massively_duck.codegen.pipeline import Pipeline, Reader, Row
 from massively_duck.codegen.row_program import RowProgram
 from massively_duck.codegen.temporaries import Temporary
 from massively_duck.physical import folding
 from massively_duck.physical.builder import PlanBuilder
+from massively_duck.physical.sorting import striped_program
 from massively_duck.physical.windows.runs import EveryRow, FirstRow, FlaggedRows, Marks
 from massively_duck.plan.expressions import Expr, Ref, refs
 from massively_duck.storage.column import padded
@@ -38,7 +39,7 @@ class SortedRows:
         """`source` is sorted, and has no steps."""
         self._plan, self._source, self._partition = plan, source, partition
         self.extent = source.extent
-        self.gather = RowProgram(plan, source)
+        self.gather = striped_program(plan, source)
         self._columns: dict[Expr, Reader] = {}
         self._flagged: list[FlaggedRows] = []
         self._scans: list[Callable[[], None]] = []
@@ -58,7 +59,7 @@ class SortedRows:
         if expr not in self._columns:
             value = self.gather.row.evaluate(expr)
             kept = Temporary(value, value.nullable, self.extent.rows)
-            kept.write(self.gather.ir, ROW, value)
+            kept.write(self.gather.ir, self.gather.row.index, value)
             self._columns[expr] = kept.read
         return self._columns[expr]
 
@@ -70,7 +71,7 @@ class SortedRows:
             return EveryRow()
 
         def flag() -> Marks:
-            self._flagged.append(FlaggedRows(self.gather.ir, self.extent, holds))
+            self._flagged.append(FlaggedRows(self.gather.row, self.extent, holds))
             return self._flagged[-1]
 
         return self.once(("marks", holds), flag)
@@ -93,8 +94,9 @@ class SortedRows:
         for key in keys:
             if isinstance(key, Ref):  # Later operators mostly read it again, and it is at hand now.
                 self.column(key)
-        is_same = same_keys(self.gather.row, keys)(select(eq(ROW, 0), 0, ROW - 1))
-        return self.marks(self.gather.ir.condition(either(eq(ROW, 0), negated(is_same))))
+        row = self.gather.row
+        is_same = same_keys(row, keys)(select(eq(row.index, 0), 0, row.index - 1))
+        return self.marks(row.ir.condition(either(eq(row.index, 0), negated(is_same))))
 
     # States
 
@@ -129,17 +131,17 @@ class SortedRows:
     def _leaves(self, monoid: Monoid, fields: Sequence[Term], room: int) -> Scratch:
         ir, states = self.gather.ir, Scratch(monoid.size * room)
         for place, field in enumerate(fields):
-            ir.store(ir.array("states", monoid.kind, states), _field_index(monoid, ROW, place), field)
+            ir.store(ir.array("states", monoid.kind, states), _field_index(monoid, self.gather.row.index, place), field)
         return states
 
     @cached_property
     def _bounds(self) -> RowProgram:
-        return RowProgram(self._plan, replace(self._source, labels=()))
+        return striped_program(self._plan, replace(self._source, labels=()))
 
     def stored(self, place: Place) -> Scratch:
         """A position for each row, which may depend on columns and marks."""
-        ir, positions = self._bounds.ir, Scratch(4 * padded(self.extent.rows))
-        ir.store(ir.array("bounds", U32, positions, self.extent.rows), ROW, place(self._bounds.row))
+        row, positions = self._bounds.row, Scratch(4 * padded(self.extent.rows))
+        row.ir.store(row.ir.array("bounds", U32, positions, self.extent.rows), row.index, place(row))
         return positions
 
     def finish(self, results: Mapping[Ref, Reader]) -> Pipeline:
@@ -148,7 +150,7 @@ class SortedRows:
         for reader in results.values():
             reader(trial)  # So that it asks for all that it needs.
         self._is_finished = True
-        if self.gather.ir.body:
+        if not all(isinstance(statement, Let) for statement in self.gather.ir.body):
             plan.launch(self.gather, "window_gather", "window's inputs")
         for flagged in self._flagged:
             flagged.launch(plan)
