@@ -46,7 +46,7 @@ KINDS = {
     ),
 }
 EXPRESSIONS = {
-    "number": ("floor(log10({}))", "{} + 1", "{}::varchar", "gamma({} % 5 + 1)", "sqrt({}) > 3", "ln({} + id % 2) > 1"),
+    "number": ("log10({})", "{} + 1", "{}::varchar", "gamma({} % 5 + 1)", "sqrt({}) > 3", "ln({} + id % 2) > 1"),
     "text": ("lower({})", "{} ilike '%1'", "length({})", "sha256(left({}, 2))", "{} like 'w%'", "upper({}) || id % 2"),
     "time": ("year({})", "{}::varchar", "strftime({}, '%S')", "date_diff('month', {0}, {0} + interval (id) day)"),
 }
@@ -128,7 +128,7 @@ def test_verdicts_agree_with_lowering_over_functions_and_columns():
             for expression in (each.format(column) for each in EXPRESSIONS[kind]):
                 reasons[rig.compared(draw.choice(FORMS).format(expression, expression, column))] += 1
             reasons[rig.compared(f"select median({column}) from t")] += 1
-    assert {"unsupported_function", "inexact_function", "unsupported_order", None} <= reasons.keys()
+    assert {"unsupported_function", "inexact_function", None} <= reasons.keys()
     assert reasons["no plan"] < reasons.total() / 3
 
 
@@ -160,7 +160,7 @@ def test_a_plain_query_asks_duckdb_nothing():
 
 def test_a_column_is_measured_once_for_each_version_and_only_if_it_decides():
     rig = rig_with(n="1 + i % 100")
-    first, second = (rig.statement(f"select floor({f}(n)), sum(id) from t group by 1") for f in ("ln", "log10"))
+    first, second = (rig.statement(f"select {f}(n), sum(id) from t group by 1") for f in ("ln", "log10"))
     (source,) = rig.sources.values()
     assert rig.verdict(first).steps
     asked = list(source.queries)
@@ -181,7 +181,7 @@ def test_a_column_is_measured_once_for_each_version_and_only_if_it_decides():
 
 def test_resident_columns_are_not_asked_about():
     rig = rig_with(url=KINDS["text"][1])
-    statement = rig.statement("select lower(url), count(*) from t group by 1")
+    statement = rig.statement("select sha256(url), count(*) from t group by 1")
     (source,) = rig.sources.values()
     source.load(rig.residency)
     assert rig.verdict(statement).decline.reason == "unsupported_function"
@@ -190,7 +190,7 @@ def test_resident_columns_are_not_asked_about():
 
 def test_a_check_in_the_background_makes_nobody_wait_and_gives_way_to_a_write():
     rig = rig_with(url=KINDS["text"][1])
-    statement = rig.statement("select lower(url), count(*) from t group by 1")
+    statement = rig.statement("select sha256(url), count(*) from t group by 1")
     (source,) = rig.sources.values()
     opened, interrupted = threading.Event(), threading.Event()
 
@@ -218,6 +218,6 @@ def test_a_check_in_the_background_makes_nobody_wait_and_gives_way_to_a_write():
 @pytest.mark.parametrize("with_steps", [False, True])
 def test_a_source_that_cannot_be_asked_raises_no_objection(with_steps):
     rig = rig_with(url=KINDS["text"][1])
-    statement = rig.statement("select lower(url), count(*) from t group by 1")
+    statement = rig.statement("select sha256(url), count(*) from t group by 1")
     rig.con.execute("drop table t")
     assert rig.verdict(statement, with_steps=with_steps) == Verdict()

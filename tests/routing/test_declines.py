@@ -9,13 +9,13 @@ from tests.oracle import Pair
 
 COLUMNS = """date '2024-01-01' + (i % 300)::int a, date '2024-01-01' + (i % 7)::int b, 1 + hash(i) % 1000000 / 7 v,
     'u' || i || '=a' url, 'W' || i % 9 word"""
+# No column can be derived from an aggregate's result.
+OF_GROUPS = "select count(distinct {}) from (select max(url) url from t group by a)"
 DECLINED = {
-    "select date_diff('month', a, b), count(*) from t group by 1": "unsupported_function",
-    "select floor(log10(v)), count(*) from t group by 1": "inexact_function",
-    "select count(*) from t where url ilike '%1=A'": "unsupported_function",
-    "select count(distinct sha256(url)) from t": "unsupported_function",
-    "select regexp_extract(url, '=(.*)', 1), count(*) from t group by 1": "unsupported_function",
-    "select median(url) from t": "unsupported_order",
+    OF_GROUPS.format("sha256(url)"): "unsupported_function",
+    "select log10(v), count(*) from t group by 1": "inexact_function",
+    OF_GROUPS.format("regexp_extract(url, '=(.*)', 1)"): "unsupported_function",
+    "select count(*) from t x join t y using (url) where regexp_matches(x.url || y.word, 'a')": "unsupported_function",
 }
 SERVED = "select lower(word), count(*) from t group by 1"
 PATIENCE = 400
@@ -71,7 +71,7 @@ def test_explain_and_a_run_agree(kind, tmp_path):
 def test_auto_neither_loads_nor_advises_a_pin_for_a_query_that_would_be_declined(table):
     with Pair("cpu", "auto") as pair:
         pair.ours.execute(f"create {table} t as {rows(1_000_000)}")
-        for sql, reason in list(DECLINED.items())[1::3]:
+        for sql, reason in list(DECLINED.items())[:2]:
             decisions = decisions_until(pair, sql, lambda decision, reason=reason: decision.reason == reason)
             assert not [each for each in decisions if "pin()" in each.detail or each.reason in ("loading", "compiling")]
             assert pair.ours.explain(sql).reason == reason
@@ -96,7 +96,7 @@ def test_auto_advises_and_loads_once_the_query_is_known_to_be_served(monkeypatch
 
 
 def test_a_decline_ends_with_the_rows_that_caused_it():
-    sql = "select lower(url), count(*) from t group by 1"
+    sql = OF_GROUPS.format("sha256(url)")
     with Pair("cpu", "kernel") as pair:
         pair.run(f"create table t as {rows(20_000)}")
         assert pair.check(sql, "duckdb").reason == "unsupported_function"
