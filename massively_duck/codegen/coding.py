@@ -2,21 +2,40 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from massively_duck.codegen.builder import Builder
 from massively_duck.codegen.error_bounds import INEXACT_FUNCTIONS, checked_exact, is_approximate
 from massively_duck.codegen.intrinsics import float_code, intrinsic
-from massively_duck.codegen.ir import F64, I64, I128, TRUE, U128, UNSIGNED, Declare, Term, Type, both, select, zero
+from massively_duck.codegen.ir import (
+    F64,
+    I32,
+    I64,
+    I128,
+    TRUE,
+    U32,
+    U128,
+    UNSIGNED,
+    Declare,
+    Term,
+    Type,
+    both,
+    select,
+    zero,
+)
 from massively_duck.codegen.values import (
+    Grid,
     Integer,
     Real,
     Value,
     code_of,
     float_kind,
     from_code,
+    grid_of,
     narrowest_kind,
+    on_grid,
     unsigned_kind,
 )
 from massively_duck.plan.decline import NotAccelerated
@@ -27,6 +46,8 @@ _FLOAT_SPANS = {"FLOAT": 0xFF000002, "DOUBLE": 0xFFE0000000000002}
 EXACT_BITS = {"FLOAT": 24, "DOUBLE": 53}
 # More than the microseconds of any interval.
 _INTERVAL_BOUND = 2**73
+# Up to so many steps from zero, even a FLOAT tells which step of its grid it is.
+_MOST_STEPS = 2**21
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +56,17 @@ class Coding:
 
     like: Value
     span: int
+    steps: tuple[int, int] | None = None  # For a float on a grid: the step with code 0, and the steps in 1.
 
     def decode(self, ir: Builder, code: Term, null: Term) -> Value:
         like = self.like
         if isinstance(like, Integer):
             return from_code(ir, like, code, null)
         assert isinstance(like, Real)
+        if self.steps is not None:
+            first, divisions = self.steps
+            step = code.to(I32) + ir.scalar("first", I32, first)
+            return restored(ir, like, step.to(F64) / ir.scalar("divisions", F64, float(divisions)), null)
         if like.exact is not None:
             return exact_to_float(ir, from_code(ir, like.exact, code, null), like.type)
         return restored(ir, like, intrinsic(f"{like.kind.label}_of_code", code), null)
@@ -55,6 +81,12 @@ def encode(ir: Builder, value: Value, *, as_key: bool = False) -> tuple[Term, Co
     if value.exact is not None:
         return code_of(ir, value.exact), Coding(value, value.exact.span)
     value = comparable(ir, value) if as_key else value
+    grid = grid_of(value) if as_key else None
+    if grid and 0 < max(-grid.low, grid.high, 1) * grid.divisions < _MOST_STEPS:
+        first, last = math.floor(grid.low * grid.divisions), math.ceil(grid.high * grid.divisions)
+        step = intrinsic("rint", value.term.to(F64) * ir.scalar("divisions", F64, float(grid.divisions), of=value.term))
+        code = ir.let(U32, step.to(I32) - ir.scalar("first", I32, first, of=value.term), "code")
+        return code, Coding(value, last - first, (first, grid.divisions))
     number = value.term + 0 if as_key else value.term
     return ir.let(UNSIGNED[value.kind.size], float_code(number), "code"), Coding(value, _FLOAT_SPANS[value.type.name])
 
@@ -75,7 +107,7 @@ def restored(ir: Builder, like: Value, kept: Term, null: Term, error: Term | Non
     if isinstance(like, Integer):
         like = Integer(like.type, like.term, null, like.low, like.high)
     elif isinstance(like, Real):
-        like = replace(like, exact=None, error=error)
+        like = replace(like, exact=None, error=error, grid=None)
     return replace(like, term=ir.let(like.kind, kept), null=null)
 
 
@@ -129,4 +161,5 @@ def exact_to_float(ir: Builder, value: Integer, target: SqlType) -> Real:
         long_way = intrinsic(f"nearest_{kind.label}", whole, unit)
         number = long_way if 5**scale > limit else select(both(whole > -limit, whole < limit), number, long_way)
     # With two bits to spare, different decimals stay different floats.
-    return Real(target, ir.let(kind, number), value.null, exact=value if size < limit // 4 else None)
+    result = Real(target, ir.let(kind, number), value.null, exact=value if size < limit // 4 else None)
+    return on_grid(result, lambda: Grid(value.low / 10**scale, value.high / 10**scale, int(not scale)))

@@ -10,7 +10,18 @@ from massively_duck.codegen.arguments import ColumnPart, Constant, Memory
 from massively_duck.codegen.intrinsics import intrinsic
 from massively_duck.codegen.ir import FALSE, I128, TEXT, U8, U128, UNSIGNED, ne
 from massively_duck.codegen.pipeline import Row
-from massively_duck.codegen.values import NO_TERM, Integer, Real, Text, Value, float_kind, from_code, unsigned_kind
+from massively_duck.codegen.values import (
+    NO_TERM,
+    Grid,
+    Integer,
+    Real,
+    Text,
+    Value,
+    float_kind,
+    from_code,
+    on_grid,
+    unsigned_kind,
+)
 from massively_duck.devices.host import HostMemory, host_view
 from massively_duck.plan.names import TableName
 from massively_duck.plan.types import SqlType
@@ -38,6 +49,10 @@ class StoredColumn(NamedTuple):
         nulls, chars = (None if each is None else Constant(host_view(each)) for each in (column.nulls, column.chars))
         return StoredColumn(column.layout, Constant(host_view(column.data)), nulls, chars)
 
+    def _grid(self) -> Grid | None:
+        low, high = self.layout.statistics.low, self.layout.statistics.high
+        return None if low is None or high is None else Grid(float(low), float(high))
+
     def read(self, row: Row) -> Value:
         ir, column, stored, null = row.ir, self.layout, UNSIGNED[self.layout.dtype.itemsize], FALSE
         if column.nullable:
@@ -49,7 +64,7 @@ class StoredColumn(NamedTuple):
             return Text(column.type, ir.let(TEXT, intrinsic("text_at", offsets, chars, row.index)), null)
         if column.type.is_float:
             kind = float_kind(column.type)
-            return Real(column.type, ir.let(kind, row.load("column", kind, self.data)), null)
+            return on_grid(Real(column.type, ir.let(kind, row.load("column", kind, self.data)), null), self._grid)
         high = max(column.high, column.low)
         like = Integer(column.type, NO_TERM, null, column.low, high, column.step, None, column.dictionary)
         if stored is U128:

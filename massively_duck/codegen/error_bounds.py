@@ -45,6 +45,15 @@ def checked_exact(ir: Builder, value: Value) -> Value:
     return replace(value, approximate=False, error=None)
 
 
+def exact_bound(ir: Builder, value: Value, is_upper: bool) -> Value:
+    """An exact value that DuckDB's is not above, or not below."""
+    if not is_approximate(value):
+        return value
+    error = error_of(value)
+    check_bounded(ir, value)
+    return Real(value.type, ir.let(value.kind, value.term + error if is_upper else value.term - error), value.null)
+
+
 def check_step(ir: Builder, value: Value, step: Callable[[Term], Term]) -> None:
     """Checks that `step`, which never falls, gives what it gives for DuckDB's value."""
     if is_approximate(value):

@@ -142,7 +142,3 @@ def sort_digits(row: Row, expr: Expr, descending: bool = False, nulls_first: boo
 
 def null_digit(value: Value, nulls_first: bool) -> list[Digit]:
     return [((negated(value.null) if nulls_first else value.null).to(U32), 2)] if value.nullable else []
-
-
-def refuse_text_order() -> NotAccelerated:
-    return NotAccelerated("unsupported_order", "Kernels do not sort strings that are nearly all distinct.")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -72,6 +74,21 @@ class Integer(Value):
         return (self.high - self.low) // self.step
 
 
+class Grid(NamedTuple):
+    """Bounds on a float that is never NaN. If `divisions` is not 0, the float is a whole number divided by that."""
+
+    low: float
+    high: float
+    divisions: int = 0
+
+
+class LazyGrid(NamedTuple):
+    """The grid of `term`. Finding it may tie the plan to a parameter, so only a key does."""
+
+    term: Term
+    find: Callable[[], Grid | None]
+
+
 @dataclass(frozen=True, slots=True)
 class Real(Value):
     """`exact` is the number that this was cast from without loss.
@@ -83,6 +100,7 @@ class Real(Value):
     approximate: bool = False
     error: Term | None = None
     is_mostly_exact: bool = False  # Its error is zero in ordinary rows.
+    grid: LazyGrid | None = None
 
     @property
     def kind(self) -> Type:
@@ -151,6 +169,15 @@ def code_of(ir: Builder, value: Integer) -> Term:
         return value.code
     low = wrapping(ir, "low", value.kind, value.low, value.term)
     return ir.let(unsigned_kind(value.span), value.term.to(low.type) - low, "code")
+
+
+def on_grid(value: Real, find: Callable[[], Grid | None]) -> Real:
+    return replace(value, grid=LazyGrid(value.term, find))
+
+
+def grid_of(value: Value) -> Grid | None:
+    grid = value.grid if isinstance(value, Real) else None
+    return grid.find() if grid is not None and grid.term == value.term else None
 
 
 def as_integer(value: Value) -> Integer:

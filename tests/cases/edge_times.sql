@@ -16,8 +16,9 @@ SELECT i, max(year(d + 400)), max(strftime(d, '%Y-%m')), max(d::TIMESTAMP)::VARC
 -- fails
 SELECT max(ts::TIME) FROM open_ended;
 INSERT INTO open_ended VALUES (5, '9999-12-31', NULL);
--- duckdb: a far date that an infinity hides
 SELECT max(year(d)) FROM open_ended;
+-- duckdb: a far date that an infinity hides from a table of days
+SELECT max(week(d)) FROM open_ended;
 
 -- Arrow holds no interval of 2,562,047 hours, whether it is computed or written.
 -- duckdb: too long an interval

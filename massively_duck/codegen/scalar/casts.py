@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from massively_duck.codegen.builder import Builder
 from massively_duck.codegen.coding import exact_to_float
@@ -11,7 +12,18 @@ from massively_duck.codegen.exact import affine, computed, divided, within
 from massively_duck.codegen.intrinsics import intrinsic, sign
 from massively_duck.codegen.ir import F32, F64, I64, Check, Term, both, either, ne, negated, select
 from massively_duck.codegen.pipeline import Row
-from massively_duck.codegen.values import INT128_LIMITS, Integer, Real, Value, as_integer, boolean, float_kind
+from massively_duck.codegen.values import (
+    INT128_LIMITS,
+    Grid,
+    Integer,
+    Real,
+    Value,
+    as_integer,
+    boolean,
+    float_kind,
+    grid_of,
+    on_grid,
+)
 from massively_duck.plan.expressions import Call
 from massively_duck.plan.types import SqlType
 
@@ -58,12 +70,18 @@ def _refused(ir: Builder, value: Value, bad: Term, check: Check | None) -> Term:
 def _float_to_float(ir: Builder, value: Real, target: SqlType, check: Check | None) -> Value:
     result = replace(value, type=target, term=ir.let(float_kind(target), value.term), exact=None)
     if target.name == "DOUBLE":
-        return result
+        return on_grid(result, partial(_without_divisions, value))
     if value.error is not None:
         low, high = (end.to(F32).to(F64) for end in (value.term - value.error, value.term + value.error))
         result = replace(result, error=ir.let(F64, select(ne(value.error, 0), high - low, 0), "error"))
     overflows = both(intrinsic("is_finite", value.term), negated(intrinsic("is_finite", result.term)))
     return replace(result, null=_refused(ir, value, overflows, check))
+
+
+def _without_divisions(value: Real) -> Grid | None:
+    """A FLOAT's tenths are not a DOUBLE's."""
+    grid = grid_of(value)
+    return grid and Grid(grid.low, grid.high, int(grid.divisions == 1))
 
 
 def _float_to_exact(ir: Builder, value: Real, target: SqlType, check: Check | None) -> Value:

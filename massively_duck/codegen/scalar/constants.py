@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from massively_duck.codegen.arguments import unchanged
 from massively_duck.codegen.exact import number
 from massively_duck.codegen.ir import FALSE, I32, TRUE, U32, zero
 from massively_duck.codegen.pipeline import Row
-from massively_duck.codegen.values import Integer, Real, Value, float_kind, signed_kind
+from massively_duck.codegen.scalar.grids import of_constant
+from massively_duck.codegen.values import Integer, Real, Value, float_kind, on_grid, signed_kind
 from massively_duck.plan.arrays import text_array
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import Const, Expr, Parameter
@@ -21,7 +23,8 @@ def constant(row: Row, expr: Const | Parameter) -> Value:
     if expr.type.name == "VARCHAR":
         return Integer(expr.type, zero(I32), null, 0, 0, 1, zero(U32), text_array([known_text(row, expr) or ""]))
     if expr.type.is_float:
-        return Real(expr.type, row.ir.derived("literal", float_kind(expr.type), expr, _as_float), null)
+        value = Real(expr.type, row.ir.derived("literal", float_kind(expr.type), expr, _as_float), null)
+        return on_grid(value, partial(of_constant, row.context, expr))
     if not expr.type.can_be_resident:
         raise NotAccelerated("unsupported_type", f"Kernels hold no constant of type {expr.type.sql}.")
     if isinstance(expr, Parameter):

@@ -14,9 +14,10 @@ from massively_duck.codegen.ir import F64, Check, Term, both, either, eq, ne, ne
 from massively_duck.codegen.pipeline import Row
 from massively_duck.codegen.scalar.constants import known_number
 from massively_duck.codegen.scalar.exact_points import at_round_numbers, at_whole_numbers
+from massively_duck.codegen.scalar.grids import of_operation, of_rounding
 from massively_duck.codegen.scalar.propagation import Bounded, library_error, propagated
 from massively_duck.codegen.scalar.value_tables import look_up
-from massively_duck.codegen.values import Real, Value, boolean, float_kind
+from massively_duck.codegen.values import Real, Value, boolean, float_kind, on_grid
 from massively_duck.plan.expressions import Call
 
 Formula = Callable[..., Term]
@@ -68,7 +69,7 @@ def _formula(row: Row, call: Call) -> Value | None:
     if key in _APPROXIMATE or any(map(is_approximate, args)):
         result = _with_error(row, call, args, result)
     _check_finite(row, result)
-    return result
+    return on_grid(result, partial(of_operation, call.name, args))
 
 
 def _check_finite(row: Row, result: Real) -> None:
@@ -123,7 +124,7 @@ def _round(row: Row, call: Call) -> Value | None:
     result = Real(call.type, rounded(x.term), x.null)
     if unit is None:
         _check_finite(row, result)
-    return result
+    return on_grid(result, partial(of_rounding, x, digits))
 
 
 def _test(row: Row, call: Call) -> Value | None:

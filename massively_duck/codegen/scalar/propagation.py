@@ -97,8 +97,11 @@ _MOVES: dict[str, Callable[..., Term]] = {
 def library_error(name: str, result: Term, args: Sequence[Term]) -> Term:
     """How far two libraries' results for the same arguments may be apart."""
     error = intrinsic("fabs", result) * (_CBRT_SHARE if name == "cbrt" else _LIBRARY_SHARE)
-    if name in ("exp", "pow"):
-        error += select(args[0] < _UNDERFLOWS if name == "exp" else eq(args[0], 0), zero(F64), _TINY)
+    if name == "exp":
+        error += select(args[0] < _UNDERFLOWS, zero(F64), _TINY)
+    if name == "pow":
+        is_special = either(eq(args[0], 0), *(negated(intrinsic("is_finite", arg)) for arg in args))
+        error += select(is_special, zero(F64), _TINY)
     return select(intrinsic("is_finite", result), error, 0)
 
 
