@@ -157,10 +157,11 @@ def _extreme(call: _Framed) -> Reader:
     (value,), name = call.values, call.function.name
     encoded = encode(call.ir, value)
     if encoded is None:
+        columns = " or ".join(call.rows.gather.row.context.column_names(call.function.args[0]))
         raise NotAccelerated(
             "unsupported_aggregate",
-            f"{name}() over a window's frame is not accelerated for strings that are nearly all distinct. "
-            "It is over whole partitions, with no ORDER BY in the window.",
+            f"{name}() over a window's frame takes only strings that repeat, and those of {columns} are nearly all "
+            "distinct. Over whole partitions, with no ORDER BY in the window, it takes any.",
         )
     (code, coding), is_least = encoded, name in ("min", "bool_and")
     kind = U64 if coding.span < 2**64 else U128

@@ -12,7 +12,7 @@ from massively_duck.physical.grouping import group
 from massively_duck.physical.joining import join
 from massively_duck.physical.windows.aggregates import AGGREGATES
 from massively_duck.physical.windows.functions import FUNCTIONS
-from massively_duck.physical.windows.orders import Calls, Order, divide, order_of, sort
+from massively_duck.physical.windows.orders import AS_THEY_ARE, Calls, Order, divide, order_of, sort
 from massively_duck.physical.windows.sorted_rows import SortedRows
 from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.expressions import Expr
@@ -24,7 +24,7 @@ _SPARSE_SHARE = 0.25
 
 
 def window(plan: PlanBuilder, site: Hashable, source: Pipeline, node: Window, estimator: Estimator) -> Pipeline:
-    """The rows come out in `order_of(node)`."""
+    """`source` must be in `order_of(node.input)`, as it is when lowered. The rows come out in `order_of(node)`."""
     rows, present = estimator.rows(node.input), order_of(node.input)
     lookups, sorts = divide(node.calls, present)
     columns, input_site = list(node.input.output), (site, "input")
@@ -37,8 +37,8 @@ def window(plan: PlanBuilder, site: Hashable, source: Pipeline, node: Window, es
         if source.expands:
             source, present = materialise(plan, (site, number, "rows"), source, columns, rows), None
     for number, (order, calls) in enumerate(sorts.items()):
-        if source.steps or not (present and present.serves(order)):
-            source = sort(plan, (site, "sort", number), input_site, source, order, columns, rows)
+        wanted = AS_THEY_ARE if present and present.serves(order) else order
+        source = sort(plan, (site, "sort", number), input_site, source, wanted, columns, rows)
         source, present = _over_sorted_rows(plan, source, order, calls), order
         columns += (ref for ref, _ in calls)
     return source

@@ -19,7 +19,7 @@ from massively_duck.physical.ranking import window_digits
 from massively_duck.physical.sorting import Sorter
 from massively_duck.physical.windows.support import is_of_partition, takes_frames
 from massively_duck.plan.expressions import Expr, Ref, SortKey, refs, substitute
-from massively_duck.plan.operators import Node, Project, Window, WindowCall
+from massively_duck.plan.operators import Filter, Node, Project, Window, WindowCall
 
 Calls = Sequence[tuple[Ref, WindowCall]]
 
@@ -39,6 +39,10 @@ class Order(NamedTuple):
         return set(self.partition) == set(other.partition) and self.keys[: len(other.keys)] == other.keys
 
 
+# A stable sort by nothing only drops the rows that a filter rejects.
+AS_THEY_ARE = Order((), ())
+
+
 def divide(calls: Calls, present: Order | None) -> tuple[dict[tuple[Expr, ...], Calls], dict[Order, Calls]]:
     """The calls that look up their partition's aggregate, by its keys; and the others, by the sorts that they share."""
     lookups: dict[tuple[Expr, ...], Calls] = {}
@@ -55,12 +59,12 @@ def divide(calls: Calls, present: Order | None) -> tuple[dict[tuple[Expr, ...], 
 
 
 def order_of(node: Node) -> Order | None:
-    """The order in which a window leaves its rows, as far as the projections above it keep the keys."""
+    """The order in which a window leaves its rows, as far as the filters and projections above it keep the keys."""
     if isinstance(node, Window):
         return next(reversed(divide(node.calls, order_of(node.input))[1]), None)
-    below = order_of(node.input) if isinstance(node, Project) else None
+    below = order_of(node.input) if isinstance(node, Filter | Project) else None
     if below is None or not isinstance(node, Project):
-        return None
+        return below
     renamed: dict[Ref, Expr] = {expr: ref for ref, expr in node.columns if isinstance(expr, Ref)}
     keys = tuple(replace(key, expr=substitute(key.expr, renamed)) for key in below.keys)
     return Order(tuple(substitute(key, renamed) for key in below.partition), keys)

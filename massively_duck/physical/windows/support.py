@@ -55,12 +55,17 @@ def _obstacle(node: Node, ref: Ref, call: WindowCall) -> NotAccelerated | None:
         return _refusal(f"{name}() with an ORDER BY among its arguments is left to DuckDB in a window.")
     if call.exclude:
         return _refusal(f"{name}() over a frame with EXCLUDE {call.exclude} is left to DuckDB.")
-    if is_of_partition(call) and (function.fraction or not name.startswith("quantile")):
-        return unsupported_aggregate(Aggregate(node.inputs[0], (), ((ref, function),)))
+    if name.startswith("quantile") and function.fraction is None:
+        return _refusal(f"In a window, {name}() is accelerated only for numbers and one fraction from 0 to 1.")
+    grouping = Aggregate(node.inputs[0], (), ((ref, function),))
+    if is_of_partition(call):
+        return unsupported_aggregate(grouping)
     if not takes_frames(call):
         types = ", ".join(arg.type.name for arg in function.args)
-        what = f"{name}({'DISTINCT ' * function.distinct}{types})"
-        return NotAccelerated("unsupported_aggregate", f"{what} over a window's frame is left to DuckDB.")
+        what = "A median or quantile" if function.fraction else f"{name}({'DISTINCT ' * function.distinct}{types})"
+        served = name in IGNORE_ORDER and not unsupported_aggregate(grouping)
+        hint = " Over whole partitions, with no ORDER BY or frame in the window, it is accelerated." * served
+        return NotAccelerated("unsupported_aggregate", f"{what} over a window's frame is left to DuckDB.{hint}")
     if not is_ordered(call) and name not in OF_PEERS:
         return NotAccelerated(
             "unsupported_order",
