@@ -21,7 +21,8 @@ from massively_duck.plan.operators import Scan, TableFunction, Values
 from massively_duck.plan.render_expression import builtin, expression_sql, fits_arrow
 from massively_duck.plan.traverse import expressions
 from massively_duck.storage.column import ZONE_ROWS, TableLayout
-from massively_duck.storage.conditions import Condition, Junction, Opaque, condition
+from massively_duck.storage.conditions import Condition, Junction, Opaque
+from massively_duck.storage.implied_conditions import implied_condition
 from massively_duck.storage.pruning import possible_zones
 
 
@@ -83,7 +84,7 @@ def generated(plan: PlanBuilder, node: Values | TableFunction) -> Pipeline:
 def _zones(node: Scan, table: TableLayout, predicates: list[Expr]) -> Constant | RunArray | None:
     """None if all of them are read."""
     names = dict(node.columns)
-    tests = {each: test for each in predicates if not isinstance(test := condition(each, names), Opaque)}
+    tests = {each: test for each in predicates if not isinstance(test := implied_condition(each, names), Opaque)}
     if not tests:
         return None
     whole = Junction(True, tuple(tests.values()))

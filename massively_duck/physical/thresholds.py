@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from massively_duck.codegen.arguments import Derived, Scratch, unchanged
 from massively_duck.codegen.builder import Builder
+from massively_duck.codegen.error_bounds import exact_bound
 from massively_duck.codegen.intrinsics import intrinsic
 from massively_duck.codegen.ir import ROW, U32, U64, Term, load, zero
 from massively_duck.codegen.keys import Digit, null_digit, order_digits, pack_keys
@@ -56,20 +57,25 @@ def top_k(plan: PlanBuilder, source: Pipeline, node: TopK) -> Pipeline:
     )
 
     def reaches_threshold(row: Row) -> Value:
-        return boolean(row.ir, _priority(row, node.order) >= load(row.ir.array("threshold", U64, threshold, 1), 0))
+        return boolean(
+            row.ir, _priority(row, node.order, at_best=True) >= load(row.ir.array("threshold", U64, threshold, 1), 0)
+        )
 
     return source.where_holds(reaches_threshold).labelled("above threshold")
 
 
-def _priority(row: Row, order: Sequence[SortKey]) -> Term:
-    """The first 64 bits of the row's place in the order, greatest for the first row."""
+def _priority(row: Row, order: Sequence[SortKey], at_best: bool = False) -> Term:
+    """The first 64 bits of the row's place in the order, greatest for the first row.
+
+    An approximate key counts at its worst, or `at_best`, so that no row that DuckDB might put first is left out.
+    """
     if not order:
         return ~row.index.to(U64)
     ir, digits = row.ir, list[Digit]()
     for key in order:
         if sum((radix - 1).bit_length() for _, radix in digits) >= 64:
             break
-        value = row.evaluate(key.expr)
+        value = exact_bound(ir, row.evaluate(key.expr), is_upper=key.descending == at_best)
         found = order_digits(ir, value, key.descending, key.nulls_first)
         if found is None:
             rank = intrinsic("text_rank", value.term)
@@ -120,6 +126,6 @@ def contenders(plan: PlanBuilder, source: Pipeline, node: TopPerGroup, rows: flo
 
     def reaches_threshold(row: Row) -> Value:
         threshold = load(row.ir.array("thresholds", U64, thresholds, partitions), partition_of(row))
-        return boolean(row.ir, _priority(row, node.order) >= threshold)
+        return boolean(row.ir, _priority(row, node.order, at_best=True) >= threshold)
 
     return source.where_holds(reaches_threshold).labelled("above threshold"), partitions * node.count

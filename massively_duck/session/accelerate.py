@@ -157,6 +157,8 @@ class Attempt:
         functions_stand = self._compute(planned, binder, validation)
         if self.tables is None:
             refusal = self.refusal
+            if refusal and may_trust and not binder.suits(planned.binding.plan):
+                return False  # A column has outgrown its dictionary, and a new plan derives from it.
             return not (refusal and (validation.is_optimistic or (may_trust and refusal.reason == "source_changed")))
         binder.evaluator.check_interrupt()
         is_current = functions_stand and validation.columns_stand(any_was_loaded=generation != residency.generation)
