@@ -247,25 +247,25 @@ class _Splitter:
         return self._finishing(_call_over(replace(call, filter=None), part.values), part)
 
     def _histogram(self, call: AggregateCall, part: _Part) -> Expr:
-        """With bins, DuckDB is given one value of each, and the counts take the place of its ones."""
-        value, *bounds = call.args
-        value = (
-            self._aggregated(part, AggregateCall("min", (value,), value.type)) if bounds else _over(value, part.values)
-        )
+        """DuckDB orders its keys by the default direction and collation, as `list_sort` does."""
         count = Call("cast", (self._aggregated(part, _COUNT_STAR),), _UBIGINT)
-        # Strings that a default collation holds equal are ordered by their bytes.
-        ties = [Call("encode", (value,), SqlType("BLOB"))] if value.type == VARCHAR else []
-        order = tuple(SortKey(expr, False, False) for expr in (part.values.values() if bounds else (value, *ties)))
+        if len(call.args) > 1:
+            return self._binned(call, count, part)
+        value = _over(call.args[0], part.values)
+        entry = Call("struct_pack", (value, count), SqlType(f"STRUCT(k {value.type.sql}, n UBIGINT)"))
+        entries = self._finishing(AggregateCall("list", (entry,), _list_of(entry.type)), part)
+        return Call("map_from_entries", (Call("list_sort", (entries,), entries.type),), call.type)
 
-        def listed(each: Expr) -> Ref:
-            return self._finishing(AggregateCall("list", (each,), _list_of(each.type), order=order), part)
-
-        if not bounds:
-            return Call("map", (listed(value), listed(count)), call.type)
-        bins = self._finishing(AggregateCall("histogram", (value, *bounds), call.type), part)
-        is_filled = Call("cast", (Call("map_values", (bins,), _list_of(_UBIGINT)),), _list_of(BOOLEAN))
+    def _binned(self, call: AggregateCall, count: Expr, part: _Part) -> Expr:
+        """DuckDB is given one value of each bin, and the counts take the place of its ones."""
+        value, bounds = call.args
+        example = self._aggregated(part, AggregateCall("min", (value,), value.type))
+        order = tuple(SortKey(number, False, False) for number in part.values.values())
+        counts = self._finishing(AggregateCall("list", (count,), _list_of(_UBIGINT), order=order), part)
+        bins = self._finishing(AggregateCall("histogram", (example, bounds), call.type), part)
+        is_filled = Call("cast", (Call("map_values", (bins,), counts.type),), _list_of(BOOLEAN))
         filled = Call("list_where", (Call("map_keys", (bins,), _list_of(value.type)), is_filled), _list_of(value.type))
-        return Call("map_concat", (bins, Call("map", (filled, listed(count)), call.type)), call.type)
+        return Call("map_concat", (bins, Call("map", (filled, counts), call.type)), call.type)
 
     def _aggregated(self, part: _Part, call: AggregateCall) -> Ref:
         return part.aggregates.setdefault(call, self._numbering.column(call.type))

@@ -8,3 +8,5 @@ SELECT g, list(DISTINCT s ORDER BY s NULLS FIRST) FROM t WHERE id < 9 GROUP BY R
 SELECT v, sum(id) AS total, list(s ORDER BY id) FROM t GROUP BY v HAVING count(*) > 5 ORDER BY total DESC, v LIMIT 3 OFFSET 1;
 -- duckdb: DuckDB raises only if there are rows
 SELECT min(v, 0 * 1) FROM t WHERE id < 0;
+SET default_order = 'DESC';
+SELECT histogram(s)::VARCHAR, histogram(v, [0, 9])::VARCHAR FROM t;

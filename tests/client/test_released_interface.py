@@ -29,7 +29,7 @@ SALES = "create table sales as select i % 2 as region, i as amount from range(10
 BY_REGION = "select region, sum(amount) from sales group by all order by all"
 TOTALS = [(0, 20), (1, 25)]
 TOTAL = "select sum(amount) from sales"
-DECLINED = "select string_agg(amount::varchar, '' order by amount) from sales"
+DECLINED = "select string_agg(amount::varchar, '') from sales"
 
 LOGGED_FIELDS = {
     *("time", "sql", "route", "device", "reason", "detail", "estimates_ms"),
