@@ -47,6 +47,8 @@ _HEADROOM = 1.5
 # First guesses, in bytes: what kernels build for each row, and the longest string that they sort.
 _BUILT_BYTES, _SORTED_BYTES = 48, 16
 _LEAST_HEAP_BYTES = 2**14
+# A heap that is not small is planned again if it is so many times too large.
+_SMALL_HEAP_BYTES, _OVERSIZED = 2**24, 8
 
 # The least and greatest value so far, by a parameter's index and a function of it.
 Ranges = dict[tuple[int, Callable[[Any], int]], tuple[int, int]]
@@ -178,7 +180,8 @@ class PlanBuilder:
             wanted = self.expected("built", min(rows * _BUILT_BYTES, self.target.largest_table_bytes)) * _HEADROOM
             capacity = min(int(wanted) + _LEAST_HEAP_BYTES, MAX_HEAP_BYTES)
             self._heap = TextHeap(Scratch(capacity + CHARS_PADDING), capacity, Counter(2))
-            self._text_guards["built"] = Guard("built", "bytes", self._heap.used, capacity, (0, float("inf")))
+            suited = capacity / _OVERSIZED if capacity > _SMALL_HEAP_BYTES else 0, float("inf")
+            self._text_guards["built"] = Guard("built", "bytes", self._heap.used, capacity, suited)
         return self._heap
 
     def longest_text(self, expr: Expr) -> tuple[int, Counter]:

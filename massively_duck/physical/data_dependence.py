@@ -1,7 +1,7 @@
 """A quick look at a fragment for what lowering may decline, depending on the columns' layouts.
 
 Plain comparisons and arithmetic are served whatever the data. `year(day)` needs a small range of days, and
-`lower(name)` a dictionary. Whatever is not known to be of the first kind counts as the second, which is only slower.
+`md5(name)` a dictionary. Whatever is not known to be of the first kind counts as the second, which is only slower.
 """
 
 from __future__ import annotations
@@ -9,13 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from massively_duck.codegen.aggregates.registry import AGGREGATES
 from massively_duck.physical.zone_plan import zone_plan
 from massively_duck.plan.expressions import Call, Const, Expr, Parameter, parameters, walk
 from massively_duck.plan.lineage import sources_of
 from massively_duck.plan.logic import MIRRORED
 from massively_duck.plan.names import TableName
-from massively_duck.plan.operators import Aggregate, Node, Scan, TopPerGroup, Window
+from massively_duck.plan.operators import Node, Scan
 from massively_duck.plan.traverse import expressions, nodes
 from massively_duck.plan.types import SqlType
 from massively_duck.storage.conditions import Comparison, Condition, Junction, Operand
@@ -41,7 +40,6 @@ def data_dependence(root: Node) -> DataDependence | None:
     every_node = list(nodes(root))
     calls = {part for n in every_node for expr in expressions(n) for part in walk(expr) if isinstance(part, Call)}
     pending: list[Expr] = [call for call in calls if not _is_always_served(call)]
-    pending += (expr for node in every_node for expr in _sorted_by(node) if expr.type.name == "VARCHAR")
     size = len(calls) + len({ref for node in every_node for ref in node.output})
     if not pending and size <= MOST_PLAIN_PARTS:
         return None
@@ -70,17 +68,6 @@ def _may_be_refused(operand: Operand, sql_type: SqlType) -> bool:
     if sql_type.name == "VARCHAR":
         return True
     return not sql_type.is_float and any(operand.convert(limit) is None for limit in sql_type.limits)
-
-
-def _sorted_by(node: Node) -> Iterator[Expr]:
-    """What kernels sort by, which they cannot do with long text."""
-    if isinstance(node, TopPerGroup):
-        yield from (key.expr for key in node.order)
-    if isinstance(node, Window):
-        yield from (key.expr for _, call in node.calls for key in call.order)
-    for _, call in node.aggregates if isinstance(node, Aggregate) else ():
-        if AGGREGATES[call.name].sorts:
-            yield from call.args
 
 
 def _is_always_served(call: Call) -> bool:
