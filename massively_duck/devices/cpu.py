@@ -188,6 +188,7 @@ class Emulator(Cpu):
 
     name = "emulator"
     emulates = True
+    poison = 0xA5
     flags = ("-O0", "-DEMULATOR")
 
     @property

@@ -172,6 +172,8 @@ class Device(ABC):
     name: str
     is_gpu = False
     runs_kernels = True
+    # The byte that working memory holds before a run writes it. A real device leaves whatever was there.
+    poison: int | None = None
     budget: Budget
 
     def __init__(self) -> None:

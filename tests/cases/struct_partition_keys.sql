@@ -1,9 +1,8 @@
 -- A struct that keys a window or a group is compared field by field, and a NULL struct is not a struct of NULLs.
 CREATE TABLE seats (id INTEGER, place STRUCT(deck INTEGER, side VARCHAR), fare INTEGER);
 INSERT INTO seats VALUES (1, (1, 'port'), 10), (2, (1, 'aft'), 20), (3, (1, 'port'), NULL), (4, NULL, 40), (5, (NULL, NULL), 50), (6, (NULL, 'port'), 60), (7, NULL, 70), (8, (1, 'port'), 80);
--- duckdb: it has no aggregate
-SELECT id, count(fare) OVER (PARTITION BY place), sum(fare) OVER (PARTITION BY place ORDER BY id) FROM seats;
 -- duckdb: a column of structs
+SELECT id, count(fare) OVER (PARTITION BY place), sum(fare) OVER (PARTITION BY place ORDER BY id) FROM seats;
 SELECT place, count(*), sum(fare) FROM seats GROUP BY place;
 SELECT place.deck, count(place), count(place.side), max(fare) FROM seats GROUP BY 1;
 -- duckdb: a column of structs

@@ -2,10 +2,12 @@
 
 import os
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from massively_duck.codegen import folds
 from massively_duck.codegen.interpreter.opcodes import interpreter_kernel
 from massively_duck.devices import nvrtc
 from massively_duck.devices.cache import cache_folder
@@ -43,7 +45,7 @@ def sources():
         for sql in QUERIES:
             pair.check(sql)
     generated = (path.read_text() for path in (cache_folder() / "kernels").glob("*.cu"))
-    found = {RECODE.source, ENCODE.source, *generated}
+    found = {RECODE.source, ENCODE.source, *(kernel.source for kernel in folds.KERNELS), *generated}
     return sorted(found - {interpreter_kernel().source})
 
 
@@ -65,6 +67,13 @@ def test_the_interpreter_compiles_for_the_newest_and_the_oldest(compilers):
             pool.submit(failures, compilers[v], card, [interpreter_kernel().source]) for v, card in [(13, 90), (12, 61)]
         ]
     assert [build.result() for build in builds] == [[], []]
+
+
+def test_no_kernel_shares_its_name_with_a_function(sources):
+    """On a GPU a call of that name would be of the kernel itself, which the host's compiler never shows."""
+    for source in (*sources, interpreter_kernel().source):
+        (name,) = re.findall(r"^KERNEL\((\w+),", source, re.MULTILINE)
+        assert not re.search(rf"(?<![\w.]){name}(<[^;()]*>)?\(", source), name
 
 
 def test_generated_kernels_compile(compilers, sources):
