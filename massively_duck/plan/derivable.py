@@ -96,7 +96,7 @@ def element_column(
     label = f"unnest({_label(listed, names)})"
     # One list may be unnested twice, to pair its elements.
     label += f" {depth + 1}" if (depth := len(unnestings(parent))) else ""
-    return _column(label, sql_type, computed, "{0}", listed, names, given)
+    return _column(label, sql_type, computed, "{0}", Call("unnest", (listed,), sql_type), names, given)
 
 
 def _column(
