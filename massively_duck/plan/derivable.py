@@ -59,7 +59,7 @@ def is_derivable(expr: Expr, given: Circumstances) -> bool:
             continue
         if part.name not in _ALLOWED or (part.name == "age" and len(part.args) == 1):
             return False
-        if part.name in _TAKE_AN_AGGREGATE and getattr(part.args[-1], "value", None) not in AGGREGATES:
+        if part.name in _TAKE_AN_AGGREGATE and getattr(part.args[1], "value", None) not in AGGREGATES:
             return False
     return True
 

@@ -12,7 +12,7 @@ SELECT sum((props ->> 'depth')::INTEGER), max(CASE WHEN who <> 27 THEN (props ->
 -- fails
 SELECT sum((props ->> 'depth')::INTEGER) FROM events;
 -- The NULLs that pad an outer join are not those of the derived column.
-SELECT tags IS NULL AS bare, concat(device.os, '!') AS os, count(*), sum(len(tags)) FROM people LEFT JOIN events USING (who) GROUP BY ALL;
+SELECT tags IS NULL AS bare, concat(device.os, '!') AS os, count(*), max(array_to_string(tags, '+')) FROM people FULL JOIN events USING (who) GROUP BY ALL;
 SELECT plan, upper(tag), count(*), sum(device.version) FROM (SELECT *, unnest(tags) AS tag FROM events JOIN people USING (who) WHERE id > 10) GROUP BY ALL;
 SELECT tag, count(*), count(DISTINCT device), sum(len(list_filter(tags, lambda t: t > 'o'))) FROM events LEFT JOIN unnest(tags) t(tag) ON true GROUP BY ALL;
 -- Nested values pass through kernels as text.

@@ -304,8 +304,9 @@ class _Rewriting:
 
     def _of_constants(self, node: Node, expr: Expr) -> Const | None:
         """The value of an expression of the NULLs with which a full join pads its rows."""
-        inner = substitute(expr, dict(node.columns)) if isinstance(node, Project) else expr
-        return None if refs(inner) or parameters(inner) else self._constant(inner)
+        while isinstance(node, Project) and all(type(dict(node.columns)[ref]) is not Call for ref in refs(expr)):
+            expr, node = substitute(expr, dict(node.columns)), node.input
+        return None if refs(expr) else self._constant(expr)
 
     def _for_unmatched_rows(self, expr: Expr, node: Node, value: Expr) -> _Provided | None:
         """An outer join pads a derived column with NULL, which need not be the expression's value for NULLs."""
