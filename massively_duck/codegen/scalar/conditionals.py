@@ -63,6 +63,9 @@ def first_that_holds(row: Row, conditions: Sequence[Term], values: Sequence[Valu
 
 
 def _case(row: Row, call: Call) -> Value:
+    if len(call.args) == 3 and call.args[1] == call.args[2]:  # The condition is there only for its checks.
+        row.evaluate(call.args[0])
+        return row.evaluate(call.args[1])
     ir, conditions, values, undecided = row.ir, [], [], TRUE
     for when, then in zip(call.args[:-1:2], call.args[1::2], strict=True):
         with ir.checked_only_if(undecided):
