@@ -1,4 +1,4 @@
-"""Finds the query inside CREATE TABLE AS, INSERT and COPY, and gives a PIVOT the list of values that it needs."""
+"""Finds the query inside CREATE TABLE AS, INSERT and COPY, and spells out what PIVOT and SUMMARIZE leave implicit."""
 
 from __future__ import annotations
 
@@ -57,6 +57,17 @@ def _split(sql: str) -> tuple[str, str, str] | None:
             if not word.depth and (following.text if word.text == "(" else word.text) in _QUERY_STARTS:
                 return sql[: word.offset], sql[word.offset :], ""
     return None
+
+
+def with_summarized_queries(sql: str) -> str:
+    """`SUMMARIZE t` as `SUMMARIZE FROM t`, since DuckDB's parser does not say where the bare name stands."""
+    if "summarize" not in sql.lower():
+        return sql
+    words = [Word(0, "(", 0), *_words(sql)]
+    for before, word, after in reversed(list(zip(words, words[1:], words[2:], strict=False))):
+        if (before.text, word.text) == ("(", "summarize") and after.text not in ("(", *_QUERY_STARTS, *_IN_A_QUERY):
+            sql = f"{sql[: after.offset]} FROM {sql[after.offset :]}"
+    return sql
 
 
 def with_pivot_values(sql: str, connection: CountedConnection) -> str:
