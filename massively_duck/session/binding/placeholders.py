@@ -20,6 +20,7 @@ from massively_duck.session.cache.assumptions import FrameScan
 from massively_duck.session.callers import callers_variable
 from massively_duck.session.catalog.names import Entry, Names
 from massively_duck.session.session import Session
+from massively_duck.session.text.embedded import with_summarized_queries
 from massively_duck.sources.providers.files import Files, ReaderCall
 from massively_duck.sources.providers.frame import is_frame
 from massively_duck.sources.providers.provider import TableProvider
@@ -58,6 +59,7 @@ class Placeholders:
     def replace(self, sql: str, outer_ctes: frozenset[str] = frozenset(), depth: int = 0, view: bool = False) -> str:
         if depth > MOST_VIEW_DEPTH:
             raise NotAccelerated("too_deep", f"Views are nested more than {MOST_VIEW_DEPTH} deep.")
+        sql = with_summarized_queries(sql)
         found, ctes = references(self._session, sql)
         data = rest = sql.encode()
         for node in found:
