@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from massively_duck.codegen.dependencies import Dependencies
 from massively_duck.codegen.intrinsics import intrinsic
-from massively_duck.codegen.ir import U32, U64, Effect, Term
+from massively_duck.codegen.ir import ROW, U32, U64, Effect, Term
 from massively_duck.codegen.pipeline import MAX_ROWS, Extent, Pipeline
 from massively_duck.codegen.row_program import RowProgram
 from massively_duck.codegen.scalar.conditionals import common_form, conform
@@ -50,10 +50,11 @@ def open_output(
         rows = plan.expected(site, min(estimate, room))
         suited = rows / _MISESTIMATE if rows > _FEW_ROWS else 0, max(rows * _MISESTIMATE, _FEW_ROWS)
     extent = Extent(min(room, MAX_ROWS), plan.guard(site, "rows", min(room, MAX_ROWS), suited))
-    return [_cursor(RowProgram(plan, pipeline), extent) for pipeline in pipelines], extent
+    return [_cursor(RowProgram(plan, pipeline), extent, len(pipelines) == 1) for pipeline in pipelines], extent
 
 
-def _cursor(program: RowProgram, extent: Extent) -> Cursor:
+def _cursor(program: RowProgram, extent: Extent, is_alone: bool) -> Cursor:
+    """Rows that all pass keep their order, as a window's mostly do in DuckDB."""
     ir = program.ir
     ir.treat_as(Effect.HEAVY)
     counter = ir.array("appended", U64, extent.counted, 1)
@@ -62,6 +63,7 @@ def _cursor(program: RowProgram, extent: Extent) -> Cursor:
     else:
         program.reserves = counter
         position = ir.once(intrinsic("next_position"), "position")
+        position = ROW if is_alone and not program.pipeline.steps else position
     ir.open_if(position < ir.scalar("room", U32, extent.rows))
     return Cursor(program, position)
 
