@@ -91,9 +91,12 @@ def explain(caller: Session, statement: str, parameters: object = None) -> Decis
         if session.route == "duckdb":
             return router.decline(statement, REQUESTED)
         with closing(Snapshot(binding.scans.needs, session.tracker)) as snapshot:
-            return router.explain(
+            decision = router.explain(
                 PlannedQuery(binding.prepared, statement, snapshot.sources(), binder.evaluator, session.route, values)
             )
+    if caller.database.plans.lower_the_cut(binding, decision.reason):
+        return explain(caller, statement, parameters)
+    return decision
 
 
 def pin(caller: Session, table: object, columns: Sequence[str] | str | None) -> int:

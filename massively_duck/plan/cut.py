@@ -59,12 +59,20 @@ _CONSTRUCTS = {
 
 
 class Cut:
-    """`remainder` reads `fragments[i]` as `FragmentResult(index=i)`. `declined` says why each heavy operator stayed."""
+    """`remainder` reads `fragments[i]` as `FragmentResult(index=i)`. `declined` says why each heavy operator stayed.
+
+    With `lowest`, each fragment ends at its first heavy operator, for when the data has defeated one that went on.
+    """
 
     def __init__(
-        self, root: Node, unsupported: Unsupported, derived: DerivedParameters, prepare: Prepare = lambda node, _: node
+        self,
+        root: Node,
+        unsupported: Unsupported,
+        derived: DerivedParameters,
+        prepare: Prepare | None = None,
+        lowest: bool = False,
     ) -> None:
-        self._derived, self._prepare = derived, prepare
+        self._derived, self._prepare, self._lowest = derived, prepare or (lambda node, _: node), lowest
         self._unsupported = unsupported
         self._numbering = Numbering(root)
         self._uses = _uses(root)
@@ -76,6 +84,8 @@ class Cut:
         self.remainder = self._narrow(self._divide(root))
 
     def _divide(self, node: Node) -> Node:
+        if self._lowest and not _is_lowest(node):
+            return self._descend(node)
         late = isinstance(node, Limit | Filter) and split_for_wanted_groups(node, self._rows_wanted, self._numbering)
         if late and isinstance(finished := self._finished(node, late), Node):
             return finished
@@ -229,6 +239,16 @@ def _passes_a_whole_table(root: Node) -> bool:
             return False
         above_heavy += () if isinstance(node, (*_HEAVY, Shared)) else node.inputs
     return any(isinstance(node, Scan) for node in above_heavy)
+
+
+def has_lower_cut(fragment: Node) -> bool:
+    while isinstance(fragment, Project) and all(isinstance(expr, Ref) for _, expr in fragment.columns):
+        fragment = fragment.input
+    return contains(fragment, _HEAVY) and not _is_lowest(fragment)
+
+
+def _is_lowest(node: Node) -> bool:
+    return isinstance(node, _HEAVY) and not any(contains(child, _HEAVY) for child in node.inputs)
 
 
 def _under(node: Node, *kinds: type[Node]) -> Node:

@@ -10,7 +10,7 @@ from typing import Any
 
 from massively_duck.plan.bound.document import no_aggregate, parse
 from massively_duck.plan.bound.tree import TreeImport, output_collations
-from massively_duck.plan.cut import Cut, Unsupported
+from massively_duck.plan.cut import Cut, Unsupported, has_lower_cut
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.derivable import Circumstances
 from massively_duck.plan.describe import describe
@@ -61,6 +61,11 @@ class QueryPlan:
     collations: tuple[str, ...]
     derived: Definitions
     narrow_columns: frozenset[tuple[TableName, str]] = frozenset()
+    is_lowest: bool = False
+
+    @property
+    def has_lower_cut(self) -> bool:
+        return not (self.is_lowest or self.reads_clock) and any(has_lower_cut(each.root) for each in self.fragments)
 
     def values(self, arguments: list[Any], evaluator: Evaluator) -> ParameterValues:
         """All the parameters' values for a run. Raises `NoValue`."""
@@ -110,11 +115,12 @@ def plan_query(
     tables: Mapping[TableName, TableName] = _NONE,
     arguments: int = 0,
     kernels: Kernels | None = None,
+    lowest: bool = False,
 ) -> QueryPlan:
     """Raises `NotAccelerated` if no part can be accelerated. `tables` renames the stand-ins that were bound.
 
     `arguments` counts the parameters in `plan_json`. With any, this may also raise `NeedsConstant`.
-    Without `kernels`, no column is derived.
+    Without `kernels`, no column is derived. `lowest` is the `Cut`'s.
     """
     derived = DerivedParameters(arguments)
     try:
@@ -127,11 +133,11 @@ def plan_query(
         ending, root = split_ending(select(root, list(dict.fromkeys(output))), imported.scalars.opaque_calls)
         root = normalise(root, evaluator)
         root = derive_parameters(root, derived) if arguments else root
-        if kernels is None:
-            cut = Cut(root, unsupported, derived)
-        else:
+        derivation = None
+        if kernels is not None:
             given = Circumstances(kernels.settings, bool(_COLLATION.search(plan_json)), imported.scalars.reads_clock)
-            cut = Cut(root, unsupported, derived, ColumnDerivation(kernels, given, evaluator, derived))
+            derivation = ColumnDerivation(kernels, given, evaluator, derived)
+        cut = Cut(root, unsupported, derived, derivation, lowest)
         remainder = with_ending(cut.remainder, ending)
         remainder = derive_parameters(remainder, derived) if arguments and ending else remainder
     except RecursionError:
@@ -155,6 +161,7 @@ def plan_query(
         tuple(output_collations(document)),
         Definitions(list(derived.definitions)),
         frozenset(kernels.narrow if kernels else ()),
+        lowest,
     )
 
 

@@ -159,6 +159,9 @@ class Attempt:
             refusal = self.refusal
             if refusal and may_trust and not binder.suits(planned.binding.plan):
                 return False  # A column has outgrown its dictionary, and a new plan derives from it.
+            if self.decision and session.database.plans.lower_the_cut(planned.binding, self.decision.reason):
+                self.query.hit = None
+                return not refusal  # Under `auto`, the next run has the new plan.
             return not (refusal and (validation.is_optimistic or (may_trust and refusal.reason == "source_changed")))
         binder.evaluator.check_interrupt()
         is_current = functions_stand and validation.columns_stand(any_was_loaded=generation != residency.generation)

@@ -136,6 +136,7 @@ def _credit(session: Session, deferred: Deferred, planned: Planned[Prepared]) ->
             return
         query = PlannedQuery(binding.prepared, deferred.decision.sql, sources, evaluator, "auto", planned.values)
         _complete(deferred.decision, observe(router, query, deferred.duckdb_ms))
+    session.database.plans.lower_the_cut(binding, deferred.decision.reason)
     record.columns = binding.prepared.columns
     if deferred.is_plain_cursor and not record.reads_little:  # Then the caller finds the plan in the cache.
         record.bound_under = session.database.freshness.catalog_version

@@ -9,7 +9,6 @@ from functools import partial
 import duckdb
 
 from massively_duck import native
-from massively_duck.devices.primary_context import open_early
 from massively_duck.engine.idle import WORTH_A_PAUSE_MS
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.routing.admission import PLAINLY_SLOW_MS, Runs
@@ -96,6 +95,8 @@ def _submit(session: Session, deferred: Deferred) -> None:
                 database.freshness.refresh(wait=False)
                 database.polled_schema = version
     if not is_planner_imported() and database.workload.last_ms > PLAINLY_SLOW_MS:
+        from massively_duck.devices.primary_context import open_early
+
         open_early(database.options.device)  # The first plans of such queries will ask for the GPU.
     database.planner.submit(partial(_advance, deferred))
 

@@ -144,9 +144,10 @@ class _Counter:
                 self.work.pipelines += 2
             case Window():
                 rows = self.rows(node.input)
-                orders = {(call.partition, call.order) for _, call in node.calls}
+                orders = {(call.partition, call.order) for _, call in node.calls if call.order}
                 self.units["sorted_row"] += rows * len(orders)
                 self.units["grouped_update"] += rows * len(node.calls)
+                self.units["probed_row"] += rows * len({call.partition for _, call in node.calls if not call.order})
                 self._evaluate(expressions(node), rows)
                 self.work.pipelines += 2 * len(orders) + len(node.calls)
         for child in node.inputs:

@@ -22,6 +22,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
+from weakref import WeakSet
 
 from massively_duck.plan.decline import NeedsConstant, NotAccelerated
 from massively_duck.plan.evaluation import NoValue
@@ -139,10 +140,18 @@ class PlanCache(Generic[P]):
         self._templates: Recent[Hashable, Template] = Recent(MOST_PLANS)
         self._variants: Recent[Hashable, _Variant[P]] = Recent(MOST_VARIANTS)
         self._plans: Recent[Hashable, tuple[QueryPlan, P]] = Recent(MOST_PLANS)
+        self._cut_too_high: WeakSet[P] = WeakSet()
 
     def plan(self, statement: Statement, binder: Binder) -> Planned[P]:
         """Raises `NotAccelerated`."""
         return self.cached(statement, binder) or self.bind(statement, binder)
+
+    def lower_the_cut(self, binding: Binding[P], reason: str) -> bool:
+        """Takes the reason why DuckDB got a planned statement. True if the next plan will leave DuckDB the top of it."""
+        if not (reason.startswith(("unsupported", "inexact")) and binding.plan.has_lower_cut):
+            return False
+        self._cut_too_high.add(binding.prepared)
+        return True
 
     def clear(self) -> None:
         for each in (self._templates, self._variants, self._plans):
@@ -169,6 +178,8 @@ class PlanCache(Generic[P]):
         known = binding or next(iter(list(variant.bindings.values())), None)
         variant.is_timeless = variant.is_timeless or binder.is_timeless(variant.text)
         if known is None or not variant.is_timeless or not binder.suits(known.plan):
+            return None
+        if known.prepared in self._cut_too_high:
             return None
         try:
             values = _values(variant, known.plan, statement, constants, binder) if variant.arguments else ()
@@ -282,11 +293,13 @@ class PlanCache(Generic[P]):
         evaluator, functions, renamed = binder.evaluator, binder.functions, own.renamed
 
         def plan_of(plan_json: str, arguments: int) -> QueryPlan:
-            names, kernels = schema.names, binder.kernels(own)
-            return plan_query(plan_json, names, evaluator, binder.unsupported, functions, renamed, arguments, kernels)
+            given = schema.names, evaluator, binder.unsupported, functions, renamed
+            return plan_query(plan_json, *given, arguments, binder.kernels(own), lowest)
 
         key = digest, *renamed.values(), evaluator.settings.fingerprint, frozenset(functions.overloaded.items())
-        if (known := self._plans.get(key)) is not None and binder.suits(known[0]):
+        known = self._plans.get(key)
+        lowest = known is not None and known[1] in self._cut_too_high
+        if known is not None and not lowest and binder.suits(known[0]):
             return replace(known[0], names=tuple(schema.names)), known[1]
         plan = plan_of(lifted.plan_json, len(lifted.arguments.slots_of_each)) if lifted else plan_of(own.plan_json, 0)
         if lifted and plan.declined and len(plan_of(own.plan_json, 0).declined) < len(plan.declined):
