@@ -87,7 +87,7 @@ def bench(
     memory_limit: MemoryLimitOption = None,
     only: Annotated[list[str] | None, typer.Option(help="Names or patterns of queries, such as q01,'group_*'.")] = None,
     runs: Annotated[int, typer.Option(min=1, help="The most warm runs of a query.")] = 15,
-    variants: Annotated[int, typer.Option(min=1, help="Runs of a query or panel with new constants.")] = 15,
+    variants: Annotated[int, typer.Option(min=0, help="Runs of a query or panel with new constants.")] = 15,
     data: Annotated[Path | None, typer.Option(file_okay=False, help="Keep generated files here for reuse.")] = None,
     keep_cache: Annotated[bool, typer.Option("--keep-cache", help="Use the kernel cache as it is.")] = False,
     queries: Annotated[
@@ -118,6 +118,8 @@ def bench(
     _check_choice("--source", source, ("memory", "parquet", "file"))
     if not 0 < scale < math.inf:
         raise typer.BadParameter("must be a number above zero", param_hint="--scale")
+    if not variants and {"dashboard", "routing", "workloads", "all"} & set(suites):
+        raise typer.BadParameter("must be at least 1 for suites made of new constants", param_hint="--variants")
     if database and setup:
         raise typer.BadParameter("builds a database in memory, so it cannot go with --database", param_hint="--setup")
     if (database or setup) and not queries:

@@ -147,7 +147,7 @@ class PlanCache(Generic[P]):
         return self.cached(statement, binder) or self.bind(statement, binder)
 
     def lower_the_cut(self, binding: Binding[P], reason: str) -> bool:
-        """Takes the reason why DuckDB got a planned statement. True if the next plan will leave DuckDB the top of it."""
+        """Takes the reason why DuckDB got a planned statement. True if the next plan leaves DuckDB only its top."""
         if not (reason.startswith(("unsupported", "inexact")) and binding.plan.has_lower_cut):
             return False
         self._cut_too_high.add(binding.prepared)
