@@ -1,7 +1,7 @@
 -- A VALUES list or a series is part of the plan, on either side of a join.
 CREATE TABLE t AS SELECT i AS id, CASE WHEN i % 11 > 0 THEN (i * 37 % 1000)::INT END AS v, DATE '2024-01-01' + (i % 50)::INT AS d FROM range(500) r(i);
 SELECT name, count(*) FROM t JOIN (VALUES ('it''s low', 0, 10), (NULL, 10, 500), ('open', 500, NULL)) b(name, lo, hi) ON v >= lo AND v < hi GROUP BY 1;
-SELECT g::DATE, count(id) FROM generate_series(DATE '2024-02-10', DATE '2024-03-01', INTERVAL 1 DAY) s(g) LEFT JOIN t ON d = g::DATE GROUP BY 1;
+SELECT g::DATE, count(id), count(*), sum(v), max(v) FROM generate_series(TIMESTAMP '2024-02-19', TIMESTAMP '2024-02-20 12:00', INTERVAL 12 HOUR) s(g) LEFT JOIN t ON d = g::DATE GROUP BY 1;
 SELECT count(*) FROM range(0) s(i) JOIN t ON v = i;
 -- duckdb: the series is too long to be part of a plan
 SELECT count(*) FROM range(3000000) s(i) JOIN t ON v = i;
