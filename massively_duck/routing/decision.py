@@ -50,6 +50,7 @@ class Decision:
     queries_until_load: int | None = None
     time: float = field(default_factory=time.time)
     steps: Sequence[str] = ()  # The physical plan of each accelerated part, where it is known.
+    missing: dict[str, Any] | None = None  # Only for the log; see `logged_loads`.
     # What the router needs to learn from this query's time. Dropped when the query ends.
     observation: Any = None
 
@@ -67,25 +68,36 @@ class Decision:
         return {name: getattr(self, name) for name in RECORDED}
 
     def __str__(self) -> str:
-        where = f" on {self.device}" if self.device else ""
-        where += ", interpreted" * (self.tier == "interpreted")
-        lines = [f"route      {self.route}{where} [{self.reason}]", f"why        {self.detail}"]
-        if self.estimates_ms:
-            ranked = sorted(self.estimates_ms.items(), key=lambda item: item[1])
-            lines.append("estimates  " + ", ".join(f"{route} {milliseconds(ms)}" for route, ms in ranked))
-        if self.upfront_ms:
-            lines.append(f"up front   {milliseconds(self.upfront_ms)} to load and compile")
-        if self.elapsed_ms is not None:
-            lines.append("took       " + self._spent(self.elapsed_ms))
-        if self.describe is not None:
-            title = "plan, if accelerated" if self.route == DUCKDB else "plan"
-            lines += [title, textwrap.indent(self.describe(), "  ")]
-        for number, steps in enumerate(self.steps, 1):
-            if steps:
-                lines += [f"steps of part {number}", textwrap.indent(steps, "  ")]
+        lines = [f"{label:<11}{text}" for label, text in self._facts()]
+        for title, plan in self._plans():
+            lines += [title, textwrap.indent(plan, "  ")]
         return "\n".join(lines)
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        """The table that a notebook displays."""
+        from massively_duck.routing.decision_html import decision_table
+
+        return decision_table(self.route, self._facts(), [("query", self.sql.strip()), *self._plans()])
+
+    def _facts(self) -> list[tuple[str, str]]:
+        where = f" on {self.device}" if self.device else ""
+        where += ", interpreted" * (self.tier == "interpreted")
+        facts = [("route", f"{self.route}{where} [{self.reason}]"), ("why", self.detail)]
+        if self.estimates_ms:
+            ranked = sorted(self.estimates_ms.items(), key=lambda item: item[1])
+            facts.append(("estimates", ", ".join(f"{route} {milliseconds(ms)}" for route, ms in ranked)))
+        if self.upfront_ms:
+            facts.append(("up front", f"{milliseconds(self.upfront_ms)} to load and compile"))
+        if self.elapsed_ms is not None:
+            facts.append(("took", self._spent(self.elapsed_ms)))
+        return facts
+
+    def _plans(self) -> list[tuple[str, str]]:
+        title = "plan, if accelerated" if self.route == DUCKDB else "plan"
+        logical = [] if self.describe is None else [(title, self.describe())]
+        return logical + [(f"steps of part {number}", steps) for number, steps in enumerate(self.steps, 1) if steps]
 
     def _spent(self, elapsed_ms: float) -> str:
         parts = {"loading": self.load_ms, "compiling": self.compile_ms, "kernels": self.kernel_ms}

@@ -6,7 +6,9 @@ import json
 import logging
 import os
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -34,6 +36,9 @@ RECORD = pa.schema(
     }
 )
 
+# What planning in the background finds of a statement. `time` says which line it belongs to.
+_AMENDED = ("time", "reason", "detail", "estimates_ms", "missing")
+
 logger = logging.getLogger("massively_duck")
 
 
@@ -44,6 +49,20 @@ class History:
         self._recent: deque[Decision] = deque(maxlen=HISTORY_LENGTH)
         self._log = None if log is None else os.path.abspath(os.path.expanduser(log))
         self._log_failing = False
+        self.run = os.urandom(6).hex()  # Tells this opening of a database from the others in its log.
+        # Each rides on the next line under its key, so that a line is always one query, written as it returns.
+        self._pending: deque[tuple[str, dict[str, Any]]] = deque(maxlen=HISTORY_LENGTH)
+
+    @property
+    def has_log(self) -> bool:
+        return self._log is not None
+
+    def amend(self, decision: Decision) -> None:
+        if self._log is not None:
+            self._pending.append(("planned", {name: getattr(decision, name) for name in _AMENDED}))
+
+    def add_pin(self, entry: dict[str, Any]) -> None:
+        self._pending.append(("pins", entry))
 
     def add(self, decision: Decision) -> None:
         self._recent.append(decision)
@@ -58,8 +77,19 @@ class History:
             record["time"] = round(record["time"] * 1e6)
         return pa.Table.from_pylist(records, RECORD)
 
+    def _take_pending(self) -> dict[str, list[dict[str, Any]]]:
+        taken: dict[str, list[dict[str, Any]]] = {}
+        with suppress(IndexError):  # Another thread may take the last.
+            while self._pending:
+                key, entry = self._pending.popleft()
+                taken.setdefault(key, []).append(entry)
+        return taken
+
     def _write(self, path: str, decision: Decision) -> None:
-        line = json.dumps({"version": LOG_VERSION, **decision.as_record()}).encode() + b"\n"
+        record = {"version": LOG_VERSION, **decision.as_record()}
+        if decision.missing:
+            record["missing"] = decision.missing
+        line = json.dumps(record | self._take_pending()).encode() + b"\n"
         try:
             # Opened for each line, so that a rotated log is followed. Private, since queries may hold secrets.
             descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
 
@@ -25,6 +26,7 @@ from massively_duck.routing.decision import DUCKDB, KERNEL, ZONEMAP, Decision
 from massively_duck.routing.feedback import LOADING, OVERALL_LIMIT
 from massively_duck.routing.history import History
 from massively_duck.routing.learning import Learner
+from massively_duck.routing.logged_loads import missing_entry, table_entry
 from massively_duck.routing.prepared import Prepared
 from massively_duck.routing.query import PlannedQuery
 from massively_duck.sources.source import Source
@@ -92,6 +94,9 @@ class Router:
         decision.upfront_ms, decision.queries_until_load = choice.upfront_ms, choice.queries_until_load
         if choice.route == KERNEL:
             decision.device = self.engine.device.name
+        if estimate.missing and self._history.has_log:
+            entry = missing_entry(query, estimate, choice, times, self.learner.corrections.overall[LOADING])
+            decision.missing = entry and entry | self._circumstances()
         return choice
 
     def confirm(self, query: PlannedQuery, estimate: CostEstimate, choice: Choice, decision: Decision) -> Choice:
@@ -169,8 +174,26 @@ class Router:
             self.learner.learn(decision, observation, elapsed_ms)
         self._history.add(decision)
 
+    def amend(self, decision: Decision) -> None:
+        """Records what planning in the background has added to a decision."""
+        self._history.amend(decision)
+
+    @contextmanager
+    def timing_pin(self, source: Source, columns: Collection[str]) -> Iterator[None]:
+        """Logs how long the pin made within took, since the column cache could shorten that."""
+        started = perf_counter()
+        yield
+        if columns and self._history.has_log:
+            load_ms = dict.fromkeys(sorted(columns), (perf_counter() - started) * 1e3 / len(columns))
+            table = table_entry(source, source.last_version(), columns, load_ms, is_new=False)
+            self._history.add_pin({"tables": [table], **self._circumstances()})
+
     def history(self) -> pa.Table:
         return self._history.table()
+
+    def _circumstances(self) -> dict[str, object]:
+        has_cache = self.engine.residency.column_cache is not None
+        return {"run": self._history.run, "gpu": self.engine.device.is_gpu, "column_cache": has_cache}
 
     def _choose(self, query: PlannedQuery, estimate: CostEstimate, times: dict[str, float], proof_ms: float) -> Choice:
         """Every load, and all advice to pin, follows from a choice made here with `estimate.missing` not empty."""

@@ -37,7 +37,8 @@ log = logging.getLogger("massively_duck")
 
 LONGEST_REST = 31  # Runs of a statement whose table is rewritten each time.
 
-_LEARNT = ("wording", "estimates_ms", "describe", "upfront_ms", "queries_until_load", "steps", "reason")
+# The caller may read the decision meanwhile, so the wording comes after the numbers that it quotes.
+_LEARNT = ("estimates_ms", "describe", "upfront_ms", "queries_until_load", "steps", "missing", "wording", "reason")
 _NEEDS_CALLER = NotAccelerated(
     NOT_WORTH_PLANNING.reason, "Only its own connection can plan this statement, which did not yet seem worth the wait."
 )
@@ -65,6 +66,8 @@ def advance(deferred: Deferred) -> None:
         deferred.is_done = True
         deferred.outcome = NotAccelerated("planning_failed", f"Planning failed: {type(error).__name__}.")
         deferred.decision.fall_back(deferred.outcome)
+    if deferred.is_done:
+        database.router.amend(deferred.decision)
     allowance.charge_background((thread_time() - started) * 1e3, deferred.duckdb_ms)
 
 

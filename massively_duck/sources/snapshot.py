@@ -142,6 +142,10 @@ class QuerySource:
         return self._provider.label
 
     @property
+    def from_item(self) -> str:
+        return self._provider.from_item
+
+    @property
     def kind(self) -> Kind:
         return self._provider.kind
 

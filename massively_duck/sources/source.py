@@ -62,6 +62,10 @@ class Source(Protocol):
         """What users call it."""
 
     @property
+    def from_item(self) -> str:
+        """SQL that reads the stored rows."""
+
+    @property
     def kind(self) -> Kind: ...
 
     @property

@@ -12,9 +12,8 @@ from matplotlib.ticker import FuncFormatter
 
 from massively_duck.cli.bench.results import Entry
 from massively_duck.cli.units import TIMES, format_duration, format_ratio
+from massively_duck.routing.decision_html import ROUTE_COLOURS
 
-# From the Okabe-Ito palette, which colour-blind readers can tell apart.
-ROUTE_COLOURS = {"kernel": "#0072b2", "zonemap": "#009e73", "duckdb": "#e69f00"}
 _LOSS = "#d55e00"
 _INK = "#3d4551"
 _WIDTH = 10  # inches
