@@ -10,6 +10,8 @@ ifneq ($(and $(CUDA),$(shell nvidia-smi -i 0 --query-gpu=compute_cap --format=cs
 CUDA := cuda12
 endif
 comma := ,
+# dbt and mypy need different versions of pathspec, so dbt has a folder of its own. dbt 1.12 downloads a binary as it installs.
+DBT := 'dbt-duckdb>=1.12,<2' 'dbt-core>=1.11,<1.12' 'duckdb>=2.0.1,<2.1'
 RUN_EXTRAS := bench,report$(if $(CUDA),$(comma)$(CUDA))
 DEV_EXTRAS := dev,nvrtc$(if $(CUDA),$(comma)$(CUDA))
 
@@ -22,7 +24,7 @@ bench: $(VENV)/.run$(CUDA)
 	$(BIN)/massively-duck bench $(ARGS)
 
 # The NVRTC test compiles what the others generated, so it starts when they have all ended.
-test: lint
+test: lint $(VENV)/dbt/bin/dbt
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
 	$(BIN)/pytest -n auto --kernel-cache="$$cache" --ignore=tests/devices/test_nvrtc.py && \
 	$(BIN)/pytest --kernel-cache="$$cache" tests/devices/test_nvrtc.py
@@ -57,3 +59,6 @@ $(VENV)/.run$(CUDA): pyproject.toml | $(BIN)/pip
 $(VENV)/.dev$(CUDA): pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$(DEV_EXTRAS)]'
 	@touch $@
+
+$(VENV)/dbt/bin/dbt: | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --no-warn-conflicts --target $(VENV)/dbt $(DBT)

@@ -1,12 +1,16 @@
-"""A drop-in accelerator for DuckDB's aggregate queries: `import massively_duck as duckdb`."""
+"""A drop-in accelerator for DuckDB's aggregate queries: `import massively_duck as duckdb`, or call `install()`."""
 
-import contextlib
-import sys
+import importlib as _importlib
+import sys as _sys
 from typing import TYPE_CHECKING, Any
 
 import duckdb as _duckdb
 
-from massively_duck.client import compatibility as _compatibility
+from massively_duck.client.activation import install, uninstall
+from massively_duck.client.activation import load_ipython_extension as load_ipython_extension
+from massively_duck.client.activation import unload_ipython_extension as unload_ipython_extension
+from massively_duck.client.interface import INTERFACE as _INTERFACE
+from massively_duck.client.submodules import DuckDBSubmodules as _DuckDBSubmodules
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.routing.decision import Decision
 from massively_duck.session import callers as _callers
@@ -25,28 +29,21 @@ __all__ = [
     "NotAccelerated",
     "connect",
     "default_connection",
+    "install",
     "load",
     "set_default_connection",
+    "uninstall",
 ]
 
-if (_changed := _compatibility.changed_part()) is None:
-    from massively_duck.client.module import INTERFACE as _INTERFACE
-else:
-    import logging as _logging
-
-    from massively_duck.client import plain as _plain
-
-    _logging.getLogger(__name__).warning("%s is missing or has changed. %s", _changed, _plain.DETAIL)
-    _INTERFACE = _plain.INTERFACE
 globals().update(_INTERFACE)
 _callers.see_through_this_package()
-
-# So that `from massively_duck.sqltypes import INTEGER` works as it does with DuckDB.
-for _name in ("func", "sqltypes", "value", "value.constant", "udf"):
-    with contextlib.suppress(ImportError):
-        sys.modules[f"{__name__}.{_name}"] = __import__(f"duckdb.{_name}", fromlist=["_"])
-del contextlib, sys
+if _DuckDBSubmodules not in _sys.meta_path:  # `%reload_ext` runs this file again.
+    _sys.meta_path.append(_DuckDBSubmodules)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "Plugin":  # What dbt-duckdb asks of a module that `profiles.yml` names.
+        return _importlib.import_module(f"{__name__}.client.dbt_plugin").Plugin
+    if _DuckDBSubmodules.find_spec(f"{__name__}.{name}"):
+        return _importlib.import_module(f"{__name__}.{name}")
     return getattr(_duckdb, name)

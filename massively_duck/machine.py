@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import duckdb
 
+from massively_duck import original
+
 SETTINGS = "SELECT system.main.current_setting('memory_limit'), system.main.current_setting('threads')"
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB")
 
@@ -48,5 +50,5 @@ def core_count() -> int:
 @functools.cache
 def _detected() -> HostLimits:
     """DuckDB's defaults. Opening a database takes milliseconds, which connecting should not wait for."""
-    with duckdb.connect() as connection:
+    with original.connect() as connection:
         return HostLimits.of(connection)

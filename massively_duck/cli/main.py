@@ -69,6 +69,31 @@ def shell(
             interact(Shell(connection))
 
 
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    program: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python script, or a command such as dbt.")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed on as they are.")] = None,
+    is_module: Annotated[bool, typer.Option("-m", help="SCRIPT is a module, as with python -m.")] = False,
+    device: Annotated[str | None, typer.Option(help="auto, cuda, cuda:N, cpu, emulator or none.")] = None,
+    route: Annotated[str | None, typer.Option(help="auto, zonemap, kernel or duckdb.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail where the named route cannot serve.")] = False,
+    memory_limit: MemoryLimitOption = None,
+    decision_log: Annotated[Path | None, typer.Option(help="Append each decision here, for `report`.")] = None,
+    column_cache: Annotated[
+        str | None, typer.Option(metavar="on|FOLDER", help="Keep encoded columns on disk for the next run.")
+    ] = None,
+    summary: Annotated[
+        bool | None, typer.Option(help="At exit, count the queries by route.", show_default="at a terminal")
+    ] = None,
+) -> None:
+    """Run an unchanged Python program with its DuckDB accelerated. These options go before SCRIPT."""
+    from massively_duck.cli.run import run
+
+    paths = {"decision_log": decision_log, "column_cache": column_cache}
+    options = {"device": device, "route": route, "strict": strict or None, "memory_limit": memory_limit, **paths}
+    run(program, arguments or (), is_module, summary, options)
+
+
 @app.command()
 def bench(
     suite: Annotated[
@@ -195,6 +220,7 @@ def cache(
 
 
 def main() -> None:
+    massively_duck.uninstall()  # A program under `run` may start `demo` or `bench`, which compare with plain DuckDB.
     try:
         app(prog_name="massively-duck")
     except ModuleNotFoundError as error:

@@ -5,25 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import duckdb
-
+from massively_duck import original
 from massively_duck.client import native_relation
 from massively_duck.client.connection import Connection
-from massively_duck.client.opening import connect, default_connection, load, set_default_connection
-
-# These take a data frame and then do what the relation's method of the same name does.
-_OVER_A_FRAME = (
-    "aggregate",
-    "alias",
-    "distinct",
-    "filter",
-    "limit",
-    "order",
-    "project",
-    "query_df",
-    "write_csv",
-    "arrow",
-)
+from massively_duck.client.opening import chosen_default, connect, default_connection, load, set_default_connection
 
 
 def _given_connection(options: dict[str, Any]) -> Any:
@@ -36,12 +21,36 @@ def _method(name: str) -> Callable[..., Any]:
         member = getattr(_given_connection(options), name)
         return member if name in ("description", "rowcount") else member(*arguments, **options)
 
-    call.__name__, call.__doc__ = name, getattr(duckdb, name).__doc__
+    call.__name__, call.__doc__ = name, original.FUNCTIONS[name].__doc__
+    return call
+
+
+def _csv_reader(name: str) -> Callable[..., Any]:
+    """These alone also take the connection as `conn`."""
+    method = _method(name)
+
+    def call(*arguments: Any, connection: Any = None, conn: Any = None, **options: Any) -> Any:
+        return method(*arguments, **options, connection=conn if connection is None else connection)
+
+    call.__name__, call.__doc__ = name, method.__doc__
+    return call
+
+
+def _plain_method(name: str) -> Callable[..., Any]:
+    """One that our connection only passes on, such as `list_type`, need not wait for the default to be wrapped."""
+    function = original.FUNCTIONS[name]
+
+    def call(*arguments: Any, connection: Any = None, **options: Any) -> Any:
+        connection = chosen_default() if connection is None else connection
+        plain = connection._raw if type(connection) is Connection else connection
+        return function(*arguments, **options, connection=plain)
+
+    call.__name__, call.__doc__ = name, function.__doc__
     return call
 
 
 def _over_a_frame(name: str) -> Callable[..., Any]:
-    function = getattr(duckdb, name)
+    function = original.FUNCTIONS[name]
 
     def call(*arguments: Any, **options: Any) -> Any:
         connection = _given_connection(options)
@@ -57,7 +66,8 @@ def _over_a_frame(name: str) -> Callable[..., Any]:
 
 
 INTERFACE: dict[str, Any] = {
-    **{name: _method(name) for name in duckdb.__all__ if name[0] != "_" and hasattr(duckdb.DuckDBPyConnection, name)},
-    **{name: _over_a_frame(name) for name in (*_OVER_A_FRAME, "df")},
+    **{name: _method(name) if name in vars(Connection) else _plain_method(name) for name in original.METHODS},
+    **{name: _csv_reader(name) for name in ("read_csv", "from_csv_auto")},
+    **{name: _over_a_frame(name) for name in original.OVER_A_FRAME},
     **{member.__name__: member for member in (Connection, connect, default_connection, load, set_default_connection)},
 }

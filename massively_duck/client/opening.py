@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
+from massively_duck import original
+from massively_duck.client import summary
 from massively_duck.client.connection import Connection
 from massively_duck.client.on_demand import create_udfs, install_functions
 from massively_duck.session.database import Database
@@ -26,6 +28,7 @@ _lock = threading.RLock()
 _shared: weakref.WeakValueDictionary[Hashable, Database] = weakref.WeakValueDictionary()
 _loaded: weakref.WeakValueDictionary[int, Connection] = weakref.WeakValueDictionary()
 _default: list[Connection] = []
+_defaults: dict[str, object] = {}  # The options given to `install`.
 
 
 def connect(
@@ -50,20 +53,30 @@ def connect(
     column_cache: True or a folder, to keep encoded columns of files on disk for later processes.
     """
     given = {"device": device, "memory_limit": memory_limit, "decision_log": decision_log, "column_cache": column_cache}
-    options = Options.resolve(route=route, strict=strict, **given)
-    raw = duckdb.connect(database, read_only, config or {})
+    options = _resolve(route=route, strict=strict, **given)
+    raw = original.connect(database, read_only, config or {})
     if raw is _plain_default(database):
         return _wrap(raw, options, background=True).configure(route=route, strict=strict)
     try:
         with _lock:
             shared = _database_of(
-                raw, str(database), options, lambda: duckdb.connect(database, read_only, config or {})
+                raw, str(database), options, lambda: original.connect(database, read_only, config or {})
             )
             with shared.lock:
-                return Connection(Session(shared, Tracker.of(shared.freshness, raw), options.route, options.strict))
+                return _connection(shared, raw, options)
     except BaseException:
         raw.close()
         raise
+
+
+def _resolve(**given: object) -> Options:
+    return Options.resolve(**_defaults | {name: value for name, value in given.items() if value is not None})
+
+
+def _connection(database: Database, raw: duckdb.DuckDBPyConnection, options: Options) -> Connection:
+    session = Session(database, Tracker.of(database.freshness, raw), options.route, options.strict)
+    session.decision_cells += tuple(summary.watchers)  # type: ignore[arg-type]
+    return Connection(session)
 
 
 def _open(keeper: duckdb.DuckDBPyConnection, options: Options, **nature: bool) -> Database:
@@ -73,7 +86,7 @@ def _open(keeper: duckdb.DuckDBPyConnection, options: Options, **nature: bool) -
 
 
 def _plain_default(database: object) -> duckdb.DuckDBPyConnection | None:
-    return duckdb.default_connection() if str(database).lower() == ":default:" else None
+    return original.default_connection() if str(database).lower() == ":default:" else None
 
 
 def _database_of(raw: duckdb.DuckDBPyConnection, name: str, options: Options, reopen: Any) -> Database:
@@ -110,7 +123,7 @@ def load(
     if not isinstance(connection, duckdb.DuckDBPyConnection):
         raise TypeError(f"load() takes a DuckDB connection, not {type(connection).__name__}")
     given = {"device": device, "memory_limit": memory_limit, "decision_log": decision_log, "column_cache": column_cache}
-    options = Options.resolve(route=route, strict=strict, **given)
+    options = _resolve(route=route, strict=strict, **given)
     accelerated: Any = connection if type(connection) is Connection else _wrap(connection, options, background=False)  # type: ignore[comparison-overlap]
     session = accelerated._session
     for name, value in given.items():
@@ -128,30 +141,57 @@ def _wrap(raw: duckdb.DuckDBPyConnection, options: Options, background: bool) ->
             database = _open(raw.cursor(), options, is_private=False, is_shared=True, background=background)
             if not background:  # Its owner may begin a transaction without our knowing.
                 create_udfs(database)
-            session = Session(database, Tracker.of(database.freshness, raw), options.route, options.strict)
-            connection = _loaded[id(raw)] = Connection(session)
+            connection = _loaded[id(raw)] = _connection(database, raw, options)
         return connection
 
 
 def default_connection() -> Connection:
     """The connection of the module-level functions: DuckDB's own default connection, unless another was set."""
-    current = _default[0] if _default else None
-    if current is not None and not current._session.closed and not current._session.is_shared:
-        return current
-    raw = duckdb.default_connection()
+    if (chosen := chosen_default()) is not None:
+        return chosen
+    current, raw = _default[0] if _default else None, original.default_connection()
     if current is None or current._raw is not raw:
-        current = _wrap(raw, Options.resolve(), background=True)
+        current = _wrap(raw, _resolve(), background=True)
         _default[:] = [current]
     return current
+
+
+def chosen_default() -> Connection | None:
+    """The connection from `connect` that was made the default, which DuckDB's own module is not told of."""
+    current = _default[0] if _default else None
+    return None if current is None or current._session.closed or current._session.is_shared else current
 
 
 def set_default_connection(connection: duckdb.DuckDBPyConnection | Connection) -> None:
     """Makes the module-level functions use this connection."""
     given: Any = connection
     if type(given) is not Connection:
-        duckdb.set_default_connection(given)
+        original.set_default_connection(given)
         _default.clear()
         return
     if given._session.is_shared:
-        duckdb.set_default_connection(given._raw)
+        original.set_default_connection(given._raw)
     _default[:] = [given]
+
+
+def set_defaults(options: Mapping[str, object]) -> None:
+    """Gives the options that `connect` and `load` are not given, and applies them to DuckDB's default connection."""
+    with _lock:
+        before = dict(_defaults)
+        _defaults.clear()
+        _defaults.update(options)
+        if _default and _default[0]._session.is_shared and not _default[0]._session.closed:
+            _default[0]._dispatcher.release_held()  # DuckDB's own functions may fetch that result.
+            if _defaults != before:
+                # It is wrapped anew when next used. Relations keep the old wrapper, to which the new one is an owner.
+                _loaded.pop(id(_default.pop()._raw), None)
+
+
+def _after_fork() -> None:
+    """A thread of the parent may have held the lock."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

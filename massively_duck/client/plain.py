@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
 
+from massively_duck import original
 from massively_duck.routing.decision import DUCKDB, Decision
 from massively_duck.routing.history import RECORD
 from massively_duck.session.options import Options
@@ -116,7 +117,7 @@ def connect(
     """Opens a database as `duckdb.connect` does. The further options are checked, and have no effect."""
     paths = {"decision_log": decision_log, "column_cache": column_cache}
     Options.resolve(device=device, route=route, strict=strict, memory_limit=memory_limit, **paths)
-    return _wrap(duckdb.connect(database, read_only, config or {}))
+    return _wrap(original.connect(database, read_only, config or {}))
 
 
 def load(
@@ -137,12 +138,12 @@ def load(
     return _wrap(connection)
 
 
-def _is_function(value: object) -> bool:
-    return callable(value) and not isinstance(value, type)
+def set_defaults(options: Mapping[str, object]) -> None:
+    """Options have no effect here."""
 
 
 INTERFACE: dict[str, Any] = {
-    **{name: _adapted(getattr(duckdb, name)) for name in duckdb.__all__ if _is_function(getattr(duckdb, name))},
+    **{name: _adapted(function) for name, function in original.FUNCTIONS.items()},
     "Connection": Connection,
     "connect": connect,
     "load": load,

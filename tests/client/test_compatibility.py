@@ -27,6 +27,12 @@ with md.connect(device="cpu", route="kernel", strict=True, memory_limit="1GB") a
 assert md.sql("SELECT sum(v) FROM frame").fetchall() == [(3,)]
 assert md.load(duckdb.connect(), route="kernel").pin("t").execute("SELECT 1").fetchall() == [(1,)]
 assert all(hasattr(md, name) for name in md.__all__)
+
+md.install(route="kernel")
+assert duckdb.connect(device="cpu").pin("t").execute("SELECT sum(v) FROM frame").fetchall() == [(3,)]
+assert duckdb.default_connection().explain("SELECT 1").reason == "unsupported_duckdb"
+md.uninstall()
+assert type(duckdb.connect()) is duckdb.DuckDBPyConnection
 """
 
 

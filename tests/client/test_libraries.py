@@ -60,19 +60,12 @@ def test_narwhals(con):
     assert totals.collect().rows() == TOTALS
 
 
-def test_jupysql(con, tmp_path, monkeypatch):
+def test_jupysql(con, ipython, tmp_path, monkeypatch):
     # Keeps its usage reports and update check off the network, and its files out of the home folder.
     monkeypatch.setenv("PLOOMBER_STATS_ENABLED", "false")
     monkeypatch.setenv("PLOOMBER_VERSION_CHECK_DISABLED", "1")
-    for variable in ("HOME", "PLOOMBER_HOME_DIR", "IPYTHONDIR"):
-        monkeypatch.setenv(variable, str(tmp_path))
-    from IPython.core.interactiveshell import InteractiveShell
-    from traitlets.config import Config
-
-    shell = InteractiveShell(config=Config({"HistoryManager": {"enabled": False}}), user_ns={"con": con.cursor()})
-    try:
-        shell.run_line_magic("load_ext", "sql")
-        shell.run_line_magic("sql", "con")
-        assert [tuple(row) for row in shell.run_line_magic("sql", QUERY)] == TOTALS
-    finally:
-        shell.restore_sys_module_state()
+    monkeypatch.setenv("PLOOMBER_HOME_DIR", str(tmp_path))
+    ipython.push({"con": con.cursor()})
+    ipython.run_line_magic("load_ext", "sql")
+    ipython.run_line_magic("sql", "con")
+    assert [tuple(row) for row in ipython.run_line_magic("sql", QUERY)] == TOTALS

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import duckdb
 
+from massively_duck import original
 from massively_duck.devices.cache import cache_folder, write_atomically
 from massively_duck.devices.device import Device
 from massively_duck.devices.kernel import Array, Field, Kernel
@@ -124,7 +125,7 @@ def measure_host(check_interrupt: Callable[[], None]) -> dict[str, float]:
     The database is private and has one thread, this one, so its CPU time is the probe's however busy the machine is.
     """
     clock = _fine_clock()
-    with duckdb.connect(config={"threads": 1}) as connection:
+    with original.connect(config={"threads": 1}) as connection:
 
         def best_ms(sql: str, runs: int) -> float:
             times = []

@@ -6,8 +6,7 @@ import json
 import re
 from typing import Any
 
-import duckdb
-
+from massively_duck import original
 from massively_duck.session.session import Session
 from massively_duck.session.text.parse_tree import objects
 
@@ -42,7 +41,7 @@ def statements(session: Session, sql: str) -> list[Json]:
     ((text,),) = session.connection.rows(_PARSE, [sql])
     if '"query_location":' in text and '"query_location_length":' not in text:
         # Under an older storage_compatibility_version DuckDB writes that version's syntax tree.
-        with duckdb.connect(config={"threads": 1}) as scratch:
+        with original.connect(config={"threads": 1}) as scratch:
             ((text,),) = scratch.execute(_PARSE, [sql]).fetchall()
     parsed: list[Json] = load_json(text).get("statements", [])
     return parsed

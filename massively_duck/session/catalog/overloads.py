@@ -15,6 +15,7 @@ from time import monotonic
 
 import duckdb
 
+from massively_duck import original
 from massively_duck.plan.functions import AGGREGATES, BUILT_IN, Signatures, spellings_of
 from massively_duck.plan.names import quote_name
 from massively_duck.sources.connection import CountedConnection
@@ -40,7 +41,7 @@ def _signatures(connection: CountedConnection, name: str) -> Signatures:
 @cache
 def _untouched() -> CountedConnection:
     return CountedConnection(
-        duckdb.connect(config={"threads": 1, "autoload_known_extensions": False}), StatementCounter()
+        original.connect(config={"threads": 1, "autoload_known_extensions": False}), StatementCounter()
     )
 
 
