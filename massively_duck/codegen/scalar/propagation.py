@@ -14,8 +14,9 @@ from massively_duck.codegen.ir import F32, F64, TRUE, U64, Term, both, either, e
 # An error under this share of the distance to a function's nearest singularity moves it as its slope says, to within
 # `_SLACK`. A greater one leaves the result unknown.
 _SMALL, _SLACK = 2.0**-12, 1 + 2.0**-8
-# CUDA's functions are within 2.5 units in the last place of the truth and the host's within 1.5, but for `cbrt`.
-_LIBRARY_SHARE, _CBRT_SHARE = 4 * 2.0**-52, 8 * 2.0**-52
+# NVIDIA lists errors of up to 2 units in the last place for these functions, and glibc 2 for its logarithms. Both
+# lists come from tests and are no proofs, so this is twice their sum; glibc's `cbrt` is worse than the rest.
+_LIBRARY_SHARE, _CBRT_SHARE = 8 * 2.0**-52, 16 * 2.0**-52
 # Near underflow an error is not relative. Past the second number, exp is zero in any library.
 _TINY, _UNDERFLOWS = 2.0**-1000, -750.0
 _UNKNOWN = intrinsic("word_float", literal(0x7FF << 52, U64))
