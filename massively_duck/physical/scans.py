@@ -13,6 +13,7 @@ from massively_duck.codegen.arguments import Constant, RunArray
 from massively_duck.codegen.columns import StoredColumn
 from massively_duck.codegen.dependencies import Dependencies
 from massively_duck.codegen.pipeline import MAX_ROWS, Extent, Pipeline
+from massively_duck.codegen.scalar.temporal import is_gregorian
 from massively_duck.physical.builder import PlanBuilder
 from massively_duck.physical.plan import TableScan
 from massively_duck.plan.decline import NotAccelerated, cause_of
@@ -38,7 +39,7 @@ def scan(plan: PlanBuilder, node: Scan, table: TableLayout, predicates: tuple[Ex
     tested = [
         each for each in predicates if refs(each) <= mapped.keys() and not (refs(each) and refs(each) <= hopeless)
     ]
-    zones = _zones(node, table, tested) if table.rows > ZONE_ROWS else None
+    zones = _zones(plan, node, table, tested) if table.rows > ZONE_ROWS else None
     plan.scans.append(TableScan(table.rows, sum(layout.bytes_a_row for layout in layouts.values()), zones))
     label = f"scan {node.table.table}"
     if zones is not None:
@@ -81,10 +82,10 @@ def generated(plan: PlanBuilder, node: Values | TableFunction) -> Pipeline:
     return Pipeline(Extent(rows.num_rows), readers, (f"{rows.num_rows:,} constant rows",), dependencies=dependencies)
 
 
-def _zones(node: Scan, table: TableLayout, predicates: list[Expr]) -> Constant | RunArray | None:
+def _zones(plan: PlanBuilder, node: Scan, table: TableLayout, predicates: list[Expr]) -> Constant | RunArray | None:
     """None if all of them are read."""
-    names = dict(node.columns)
-    tests = {each: test for each in predicates if not isinstance(test := implied_condition(each, names), Opaque)}
+    implied = partial(implied_condition, names=dict(node.columns), is_gregorian=partial(is_gregorian, plan))
+    tests = {each: test for each in predicates if not isinstance(test := implied(each), Opaque)}
     if not tests:
         return None
     whole = Junction(True, tuple(tests.values()))

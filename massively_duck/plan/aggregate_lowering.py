@@ -41,7 +41,7 @@ def _exact_quantile(call: AggregateCall) -> AggregateCall:
 
 
 def _is_mode(call: AggregateCall) -> bool:
-    return call.name == "mode" and not call.distinct and not call.order
+    return call.name == "mode" and not call.distinct
 
 
 def _lower_modes(node: Aggregate, numbering: Numbering) -> Aggregate:

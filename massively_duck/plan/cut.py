@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import takewhile
 
@@ -11,24 +10,21 @@ from massively_duck.plan.aggregate_lowering import lower_aggregates, needs_lower
 from massively_duck.plan.as_text import FromText
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import TRUE, Call, Const, Parameter, Ref, refs, walk
-from massively_duck.plan.generated_rows import MOST_GENERATED_ROWS, generated_rows
 from massively_duck.plan.late_collections import split_for_wanted_groups
 from massively_duck.plan.logic import MIRRORED
 from massively_duck.plan.numbering import Numbering
+from massively_duck.plan.obstacles import HEAVY, Obstacles, Unsupported, left_to_duckdb
 from massively_duck.plan.operators import (
     Aggregate,
-    AsofJoin,
     Filter,
     Join,
     Node,
     Project,
     Scan,
     Shared,
-    TableFunction,
     TopK,
     TopPerGroup,
     Union,
-    Values,
     Window,
 )
 from massively_duck.plan.partial_aggregates import Split, split_aggregate
@@ -41,21 +37,11 @@ from massively_duck.plan.top_n import as_ranks, is_top_n, limited_rows, with_row
 from massively_duck.plan.traverse import Descent, contains, expressions, nodes, rewrite, select
 from massively_duck.plan.types import BIGINT, BOOLEAN
 
-Unsupported = Callable[[Node], NotAccelerated | None]
 # Rewrites a subplan that may become a fragment, and keeps a TopK on top. Otherwise DuckDB gets the subplan as it was.
 Prepare = Callable[[Node, Numbering], Node]
 
-_BELOW_THE_CUT = (Scan, Filter, Project, Aggregate, Join, Union, Shared, TopK, TopPerGroup, Window, AsofJoin)
-_HEAVY = (Aggregate, TopPerGroup, Window)
+_NEEDS_AN_ORDER = "The order in which DuckDB gives the rows of a window shows in the result. Add an ORDER BY."
 _ARITHMETIC = frozenset({*MIRRORED, "+", "-", "*", "/", "//", "%", "abs", "cast", "case", "coalesce", "and", "or"})
-_CONSTRUCTS = {
-    "Values": "A VALUES list or a SELECT without FROM",
-    "TableFunction": "A table function",
-    "Sort": "ORDER BY in a subquery",
-    "Limit": "LIMIT in a subquery",
-    "DistinctOn": "DISTINCT ON without a deciding order",
-    "Unnest": "UNNEST",
-}
 
 
 class Cut:
@@ -73,10 +59,7 @@ class Cut:
         lowest: bool = False,
     ) -> None:
         self._derived, self._prepare, self._lowest = derived, prepare or (lambda node, _: node), lowest
-        self._unsupported = unsupported
-        self._numbering = Numbering(root)
-        self._uses = _uses(root)
-        self._obstacles: dict[int, tuple[Node, NotAccelerated | None]] = {}
+        self._numbering, self._obstacles = Numbering(root), Obstacles(root, unsupported)
         self._in_order: Node | None = None  # The rows under the latest LIMIT with no order, which takes DuckDB's first.
         self._descend = Descent(self._divide)
         self.fragments: list[Node] = []
@@ -91,25 +74,29 @@ class Cut:
             return finished
         if isinstance(node, Limit) and (limited := self._with_top_k(node)):
             return limited
-        if _reduces(node) and not (node is self._in_order and isinstance(node, Window)):
+        reduces = _reduces(node)
+        if reduces and (self._obstacles.loses_order(node) or (node is self._in_order and isinstance(node, Window))):
+            if isinstance(node, Window):
+                self.declined.append(NotAccelerated("unsupported_order", _NEEDS_AN_ORDER))
+        elif reduces:
             lowered = self._prepare(self._lowered(node), self._numbering)
-            obstacle = self._fragment_obstacle(node, lowered)
+            obstacle = self._obstacles.to_fragment(node, lowered)
             if obstacle is None:
                 return self._fragment(node, lowered)
             if isinstance(node, Aggregate) and (split := split_aggregate(node, self._numbering)):
                 if isinstance(finished := self._finished(node, split), Node):
                     return finished
                 obstacle = finished
-            if isinstance(node, _HEAVY):
+            if isinstance(node, HEAVY):
                 self.declined.append(obstacle)
         elif isinstance(node, DistinctOn):
-            self.declined.append(_above_the_cut(node))
+            self.declined.append(left_to_duckdb(node))
         return self._descend(node)
 
     def _finished(self, node: Node, split: Split) -> Node | NotAccelerated:
         rows = select(prune_columns(inline_shared(self._lowered(split.rows))), split.rows.output)
         rows = self._prepare(rows, self._numbering)
-        return self._fragment_obstacle(node, rows) or split.finish(self._fragment(split.rows, rows))
+        return self._obstacles.to_fragment(node, rows) or split.finish(self._fragment(split.rows, rows))
 
     def _fragment(self, node: Node, lowered: Node) -> Node:
         if isinstance(lowered, FromText):
@@ -127,19 +114,16 @@ class Cut:
         # Where ties are kept, a prefix of the order is enough.
         for length in range(len(order), 0, -1) if order else (0,):
             top = self._prepare(TopK(lowered, order[:length], count, length == len(order)), self._numbering)
-            if (obstacle := self._fragment_obstacle(rows, top)) is None:
+            if (obstacle := self._obstacles.to_fragment(rows, top)) is None:
                 return with_rows(limit, rows, self._fragment(rows, top))
-            if self._obstacle(top.inputs[0]):
+            if self._obstacles.within(top.inputs[0]):
                 break
-        if obstacle is not None and not contains(rows, _HEAVY):
+        if obstacle is not None and not contains(rows, HEAVY):
             self.declined.append(obstacle)
         return None
 
     def _lowered(self, root: Node) -> Node:
-        """A top-n whose order would reach the fragment's result stays as it is, and so above the cut."""
         if not any(needs_lowering(node) or is_top_n(node) for node in nodes(root)):
-            return root
-        if isinstance(_under(root, Filter, Project), Limit):
             return root
 
         def lower(node: Node) -> Node:
@@ -148,31 +132,6 @@ class Cut:
             return lower_aggregates(node, self._numbering)
 
         return select(prune_columns(inline_shared(rewrite(root, lower))), root.output)
-
-    def _fragment_obstacle(self, node: Node, lowered: Node) -> NotAccelerated | None:
-        if not contains(lowered, Scan):
-            return _above_the_cut(next(each for each in nodes(lowered) if not each.inputs))
-        return self._obstacle(lowered.input if isinstance(lowered, FromText) else lowered) or self._shared_outside(node)
-
-    def _obstacle(self, node: Node) -> NotAccelerated | None:
-        """What keeps this subplan above the cut."""
-        if id(node) not in self._obstacles:
-            obstacle = _static_obstacle(node) or next(filter(None, map(self._obstacle, node.inputs)), None)
-            self._obstacles[id(node)] = (
-                node,
-                obstacle or (None if isinstance(node, TableFunction) else self._unsupported(node)),
-            )
-        return self._obstacles[id(node)][1]
-
-    def _shared_outside(self, root: Node) -> NotAccelerated | None:
-        """Computed twice, a floating-point sum or a choice among ties could differ from itself."""
-        if not self._uses:
-            return None
-        inside = _uses(root)
-        for node in nodes(root):
-            if isinstance(node, Shared) and inside[node.id] < self._uses[node.id] and contains(node, _HEAVY):
-                return NotAccelerated("unsupported_operator", "An aggregate reads a CTE that DuckDB's part reads too.")
-        return None
 
     def _rows_wanted(self, count: int | Parameter, offset: int | Parameter) -> int | Parameter:
         """At least one, even under a LIMIT that turns out to be 0."""
@@ -208,10 +167,6 @@ def _returning(root: Node, columns: tuple[Ref, ...], numbering: Numbering) -> No
     return select(root, columns)
 
 
-def _uses(root: Node) -> Mapping[int, int]:
-    return Counter(node.id for node in nodes(root) if isinstance(node, Shared))
-
-
 def _reduces(node: Node) -> bool:
     """Whether a fragment may end here: at a heavy operator, or above one at something that makes its result smaller."""
     match node:
@@ -220,9 +175,9 @@ def _reduces(node: Node) -> bool:
         case Window():  # Groups are mostly few, and DuckDB has them anyway.
             return not contains(node.input, Aggregate)
         case Filter():
-            return contains(node, _HEAVY) and not has_one_row(node.input)
+            return contains(node, HEAVY) and not has_one_row(node.input)
         case Join(kind="inner" | "semi" | "anti"):
-            return bool(node.keys or node.residual) and contains(node, _HEAVY) and not _passes_a_whole_table(node)
+            return bool(node.keys or node.residual) and contains(node, HEAVY) and not _passes_a_whole_table(node)
         case Project():  # There may be many groups, and if nothing else is left DuckDB need not see them.
             return _is_in_no_order(node) and not has_one_row(node) and _is_arithmetic(node)
         case Union():  # Grouping sets over one input.
@@ -237,18 +192,18 @@ def _passes_a_whole_table(root: Node) -> bool:
         restricts = isinstance(node, Join) and (node.residual or not node.keys or node.kind in ("semi", "anti"))
         if restricts or isinstance(node, Filter) or has_one_row(node):
             return False
-        above_heavy += () if isinstance(node, (*_HEAVY, Shared)) else node.inputs
+        above_heavy += () if isinstance(node, (*HEAVY, Shared)) else node.inputs
     return any(isinstance(node, Scan) for node in above_heavy)
 
 
 def has_lower_cut(fragment: Node) -> bool:
     while isinstance(fragment, Project) and all(isinstance(expr, Ref) for _, expr in fragment.columns):
         fragment = fragment.input
-    return contains(fragment, _HEAVY) and not _is_lowest(fragment)
+    return contains(fragment, HEAVY) and not _is_lowest(fragment)
 
 
 def _is_lowest(node: Node) -> bool:
-    return isinstance(node, _HEAVY) and not any(contains(child, _HEAVY) for child in node.inputs)
+    return isinstance(node, HEAVY) and not any(contains(child, HEAVY) for child in node.inputs)
 
 
 def _under(node: Node, *kinds: type[Node]) -> Node:
@@ -266,24 +221,3 @@ def _is_arithmetic(node: Project) -> bool:
     types = {value.type for each in calls for value in (each, *each.args)}
     are_numbers = all(kind.is_exact_number or kind.is_float or kind == BOOLEAN for kind in types)
     return bool(calls) and are_numbers and all(each.name in _ARITHMETIC for each in calls)
-
-
-def _above_the_cut(node: Node) -> NotAccelerated:
-    return NotAccelerated("unsupported_operator", f"{_CONSTRUCTS[type(node).__name__]} is left to DuckDB.")
-
-
-def _static_obstacle(node: Node) -> NotAccelerated | None:
-    if isinstance(node, Values | TableFunction):
-        detail = f"Kernels take up to {MOST_GENERATED_ROWS:,} rows of a series; put a longer one in a table."
-        if generated_rows(node) > MOST_GENERATED_ROWS:
-            return NotAccelerated("too_large", detail)
-    elif not isinstance(node, _BELOW_THE_CUT):
-        return _above_the_cut(node)
-    if isinstance(node, Scan):
-        for ref, name in node.columns:
-            if not ref.type.can_be_resident:
-                return NotAccelerated("unsupported_type", f"Column {name} is {ref.type.sql}, which cannot be resident.")
-    for ref in node.output if isinstance(node, Project | TableFunction) else ():
-        if not ref.type.can_be_resident:
-            return NotAccelerated("unsupported_type", f"A value of type {ref.type.sql} is left to DuckDB.")
-    return None

@@ -11,6 +11,7 @@ from massively_duck.plan.types import INTERVAL
 
 # They are made by DuckDB whenever a plan is lowered, and become part of it.
 MOST_GENERATED_ROWS = 2**20
+SERIES = ("range", "generate_series")
 
 
 def generated_rows(node: Values | TableFunction) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from massively_duck.plan.derived import column_label
 from massively_duck.plan.expressions import Expr, Ref, refs
 from massively_duck.plan.names import TableName
 from massively_duck.plan.operators import Aggregate, Node, Project, Scan, Shared, Union, Window
@@ -28,7 +29,7 @@ def sources_of(root: Node, exprs: Iterable[Expr]) -> tuple[set[tuple[TableName, 
 
 
 def column_names(root: Node, expr: Expr) -> list[str]:
-    return sorted({name for _, name in sources_of(root, [expr])[0]})
+    return sorted({column_label(name) for _, name in sources_of(root, [expr])[0]})
 
 
 def _definitions(node: Node) -> Iterator[tuple[Ref, Expr]]:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
 
-from massively_duck.plan.bound.document import no_aggregate, parse
+from massively_duck.plan.bound.document import has_collation, no_aggregate, parse
 from massively_duck.plan.bound.tree import TreeImport, output_collations
-from massively_duck.plan.cut import Cut, Unsupported, has_lower_cut
+from massively_duck.plan.cut import Cut, has_lower_cut
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.derivable import Circumstances
 from massively_duck.plan.describe import describe
@@ -19,6 +18,7 @@ from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import Call, Expr, Parameter, ParameterValues, Ref, opaque_function
 from massively_duck.plan.functions import FunctionCatalog, unplanned
 from massively_duck.plan.names import TableName
+from massively_duck.plan.obstacles import Unsupported
 from massively_duck.plan.opaque import split_ending, with_ending
 from massively_duck.plan.operators import Node, Scan
 from massively_duck.plan.ordering import Ordering, split_ordering
@@ -30,7 +30,6 @@ from massively_duck.plan.traverse import map_expressions, nodes, plan_parameters
 from massively_duck.plan.types import SqlType
 
 _NONE: Mapping[TableName, Any] = MappingProxyType({})
-_COLLATION = re.compile(r'"collation":"[^"]')
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +134,7 @@ def plan_query(
         root = derive_parameters(root, derived) if arguments else root
         derivation = None
         if kernels is not None:
-            given = Circumstances(kernels.settings, bool(_COLLATION.search(plan_json)), imported.scalars.reads_clock)
+            given = Circumstances(kernels.settings, has_collation(plan_json), imported.scalars.reads_clock)
             derivation = ColumnDerivation(kernels, given, evaluator, derived)
         cut = Cut(root, unsupported, derived, derivation, lowest)
         remainder = with_ending(cut.remainder, ending)

@@ -44,4 +44,6 @@ class Unnest(Unary):
         return (*self.input.output, *(ref for ref, _ in self.lists))
 
 
-from massively_duck.plan.operators import ONE_ROW as ONE_ROW  # noqa: E402
+@dataclass(frozen=True, slots=True)
+class LateralSeries(Unnest):
+    """`range` or `generate_series` of expressions, as it is imported from FROM. See `passes.generate_series`."""

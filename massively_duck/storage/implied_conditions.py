@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -13,13 +13,13 @@ from massively_duck.plan.types import TIMESTAMP, TIMESTAMPTZ
 from massively_duck.storage.conditions import Comparison, Condition, condition
 
 
-def implied_condition(predicate: Expr, names: Mapping[Ref, str]) -> Condition:
-    """Holds at least where the predicate does. In any time zone, a local time is within a day of its instant."""
+def implied_condition(predicate: Expr, names: Mapping[Ref, str], is_gregorian: Callable[[], bool]) -> Condition:
+    """Holds wherever the predicate does. A local time in the Gregorian calendar is within a day of its instant."""
     match predicate:
         case Call("<" | "<=" | ">" | ">=" as name, (Call("cast", (local,)) as instant, bound)):
             if (local.type, instant.type) == (TIMESTAMP, TIMESTAMPTZ):
                 test = condition(Call(name, (local, bound), predicate.type), names)
-                if isinstance(test, Comparison):
+                if isinstance(test, Comparison) and is_gregorian():
                     shift = partial(operator.add, MICROSECONDS_PER_DAY if ">" in name else -MICROSECONDS_PER_DAY)
                     return replace(test, operand=replace(test.operand, conversions=(*test.operand.conversions, shift)))
     return condition(predicate, names)

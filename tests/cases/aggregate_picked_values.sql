@@ -4,6 +4,7 @@ SELECT g, arg_min(name, rank), arg_max(name, rank), arg_min(v, rank), arg_max(v,
 SELECT many, arg_max(name, rank), arg_min(v, score) FROM t GROUP BY many;
 SELECT arg_max(name, rank), arg_min(v, rank) FILTER (WHERE g = 5) FROM t;
 SELECT g, mode(common), count(*) FROM t GROUP BY g;
+SELECT g, mode() WITHIN GROUP (ORDER BY name DESC), mode(v % 7 ORDER BY many, v) FROM t GROUP BY g;
 SELECT g, first(v ORDER BY rank, v), string_agg(name, ',' ORDER BY name) FROM t GROUP BY g;
 SELECT g, first(name ORDER BY score DESC NULLS FIRST, v, many), last(v ORDER BY name, many DESC, v), any_value(v ORDER BY many DESC, v), arg_min(v, g ORDER BY v DESC), arg_max_nulls_last(g, rank), sum(v ORDER BY name) FROM t GROUP BY g;
 -- duckdb: its answer depends on the order of rows

@@ -5,3 +5,9 @@ SELECT g::DATE, count(id), count(*), sum(v), max(v) FROM generate_series(TIMESTA
 SELECT count(*) FROM range(0) s(i) JOIN t ON v = i;
 -- duckdb: the series is too long to be part of a plan
 SELECT count(*) FROM range(3000000) s(i) JOIN t ON v = i;
+-- fixed: the series follows the clock
+SELECT count(*), count(id) FROM generate_series(current_date - 9000, current_date, INTERVAL 3 DAY) s(g) LEFT JOIN t ON d = g;
+SELECT x, count(id) FROM (SELECT unnest(range(0, 99, 37)) AS x UNION ALL SELECT unnest([111, NULL])) LEFT JOIN t ON v = x GROUP BY 1;
+SELECT g, n FROM (SELECT min(d) AS lo, max(d) + 9 AS hi FROM t), generate_series(lo, hi, INTERVAL 1 WEEK) s(g) LEFT JOIN (SELECT d, count(v) AS n FROM t GROUP BY 1) ON d = g;
+-- duckdb: a step of zero is an error in FROM, but gives an empty list
+SELECT count(*) FROM t, range(0, v, id + 1);

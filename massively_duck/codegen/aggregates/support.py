@@ -29,8 +29,7 @@ def _objection(call: AggregateCall) -> str:
     if needs_an_order(call) and name not in _REWRITES:
         return f"The aggregate {name}() is left to DuckDB, as the order of rows decides it; give it an ORDER BY."
     if definition is None:
-        form = " with ORDER BY" if name == "mode" and call.order else ""
-        return f"The aggregate {name}(){form} is left to DuckDB{_REWRITES.get(name, '')}."
+        return f"The aggregate {name}() is left to DuckDB{_REWRITES.get(name, '')}."
     if not call.type.can_be_resident:
         return f"{name}() giving {call.type.sql} is left to DuckDB."
     if not all(arg.type.can_be_resident for arg in call.args) or not definition.takes(call):

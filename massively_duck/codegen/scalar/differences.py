@@ -6,7 +6,6 @@ from massively_duck.codegen.exact import affine, combine, divided, within
 from massively_duck.codegen.ir import Check, both, ne, negated
 from massively_duck.codegen.pipeline import Row
 from massively_duck.codegen.scalar.months import month_number
-from massively_duck.codegen.scalar.periods import is_gregorian
 from massively_duck.codegen.scalar.temporal import (
     DAY,
     FIRST_DAY,
@@ -14,6 +13,7 @@ from massively_duck.codegen.scalar.temporal import (
     LAST_DAY,
     MINUTE,
     finite_limits,
+    is_gregorian,
     is_infinite,
     unit_of,
 )
@@ -75,7 +75,7 @@ def _between_instants(row: Row, unit: str, moments: list[Integer]) -> Integer:
 def _difference(row: Row, call: Call) -> Value | None:
     ir, unit, kind = row.ir, unit_of(row, call.args[0]), call.args[1].type.name
     units = {"DATE": {*_OF_DATES, *_MICROS}, "TIMESTAMP": {*_OF_DATES, *_MICROS}, "TIME": {*_MICROS}}.get(kind, ())
-    if not (unit in units or (kind == "TIMESTAMPTZ" and unit in _OF_INSTANTS and is_gregorian(row))):
+    if not (unit in units or (kind == "TIMESTAMPTZ" and unit in _OF_INSTANTS and is_gregorian(row.context))):
         return None
     moments = [_finite_or_null(row, arg) for arg in call.args[1:]]
     if kind == "TIMESTAMPTZ":

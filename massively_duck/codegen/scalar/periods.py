@@ -22,6 +22,7 @@ from massively_duck.codegen.scalar.temporal import (
     finite,
     finite_limits,
     infinity,
+    is_gregorian,
     ticks,
     ticks_a_day,
     unit_of,
@@ -39,7 +40,6 @@ from massively_duck.codegen.values import Value, as_integer
 from massively_duck.plan.arrays import physical_dtype, to_arrow
 from massively_duck.plan.expressions import Call, Ref
 from massively_duck.plan.literals import split_interval
-from massively_duck.plan.render_expression import builtin
 from massively_duck.plan.types import BIGINT, TIMESTAMP, TIMESTAMPTZ
 
 # DuckDB takes some tens of milliseconds over a table of this many.
@@ -139,16 +139,6 @@ def look_up_by_period(row: Row, call: Call) -> Value | None:
     return found
 
 
-def is_gregorian(row: Row) -> bool:
-    """Whether the session's calendar is."""
-    evaluator = row.context.evaluator
-
-    def ask() -> bool:
-        return bool(evaluator.evaluate(builtin("current_setting", "'Calendar'")).column(0)[0].as_py() == "gregorian")
-
-    return row.context.reuse(("calendar", evaluator.settings.fingerprint), ask)
-
-
 def in_local_time(row: Row, call: Call) -> Value | None:
     """A function of instants that are too far apart for a table of quarter hours, as one of their local times."""
     argument = varying_argument(call) if call.name in _OF_LOCAL_TIME else None
@@ -158,7 +148,7 @@ def in_local_time(row: Row, call: Call) -> Value | None:
     if value is None or min(value.span, (value.high - value.low) // (_QUARTER_HOUR * 10**6)) < 4 * _MANY_PERIODS:
         return None
     unit = unit_of(row, call.args[0]) if call.name == "date_trunc" else "day"
-    if unit not in ("minute", "hour", "day", "week", "month", "quarter", "year") or not is_gregorian(row):
+    if unit not in ("minute", "hour", "day", "week", "month", "quarter", "year") or not is_gregorian(row.context):
         return None
     local = as_integer(row.holding(value).evaluate(Call("cast", (Ref(0, TIMESTAMPTZ),), TIMESTAMP)))
     # The two types number the years before the first differently.

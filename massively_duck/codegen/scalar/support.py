@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from massively_duck.codegen.scalar import dispatch
 from massively_duck.codegen.scalar.building import can_be_written
+from massively_duck.codegen.scalar.periods import GRAINS
 from massively_duck.codegen.scalar.refusals import refusal
 from massively_duck.codegen.scalar.strings import split_of
 from massively_duck.codegen.scalar.value_tables import may_have_few_values
@@ -12,10 +13,11 @@ from massively_duck.plan.expressions import Call, Expr, Ref, opaque_function, re
 from massively_duck.plan.lineage import column_names
 from massively_duck.plan.operators import Aggregate, Node
 from massively_duck.plan.traverse import contains, expressions
-from massively_duck.plan.types import TIMESTAMP, TIMESTAMPTZ, VARCHAR
+from massively_duck.plan.types import INTERVAL, TIMESTAMP, TIMESTAMPTZ, VARCHAR
 
 # Kernels take only a constant as the second argument of these.
 _WITH_A_PATTERN = frozenset({"~~*", "ilike_escape", "not_ilike_escape"})
+_NOT_OF_INTERVALS = frozenset({*GRAINS, "second", "date_trunc", "+", "-", "*", "/"})
 
 
 def unsupported_expression(node: Node) -> NotAccelerated | None:
@@ -52,6 +54,11 @@ def has_kernel(call: Call) -> bool:
         return call.type == VARCHAR and all(
             a.type == VARCHAR or can_be_written(a.type) or not refs(a) for a in call.args
         )
+    varying = [arg.type for arg in call.args if refs(arg)]
+    if INTERVAL in varying and call.name in _NOT_OF_INTERVALS:
+        return False
+    if (call.name, varying) in (("epoch", [TIMESTAMPTZ]), ("-", [TIMESTAMPTZ] * 2)):
+        return False
     if call.name == "timezone":
         return call.args[-1].type in (TIMESTAMP, TIMESTAMPTZ) and not refs(call.args[0])
     if call.name in ("array_extract", "list_extract", "list_element"):

@@ -9,11 +9,12 @@ from massively_duck.codegen.builder import Builder
 from massively_duck.codegen.exact import affine, combine, computed, divided, within
 from massively_duck.codegen.intrinsics import intrinsic
 from massively_duck.codegen.ir import F64, I64, I128, Check, Term, both, either, eq, negated
-from massively_duck.codegen.pipeline import Row
+from massively_duck.codegen.pipeline import Context, Row
 from massively_duck.codegen.scalar.constants import known_number, known_text, ranged
 from massively_duck.codegen.values import Integer, Real, Value, as_integer, boolean, code_of, from_code
 from massively_duck.plan.expressions import Call, Expr, Parameter, refs
 from massively_duck.plan.literals import MICROSECONDS_PER_DAY, split_interval
+from massively_duck.plan.render_expression import builtin
 from massively_duck.plan.types import BIGINT, HUGEINT, TICKS_PER_SECOND, TIMESTAMP, TIMESTAMPTZ, SqlType
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -85,6 +86,16 @@ def _cast(row: Row, call: Call) -> Value | None:
     return within(ir, value, finite_limits(target))
 
 
+def is_gregorian(context: Context) -> bool:
+    """Whether the session's calendar is."""
+    evaluator = context.evaluator
+
+    def ask() -> bool:
+        return bool(evaluator.evaluate(builtin("current_setting", "'Calendar'")).column(0)[0].as_py() == "gregorian")
+
+    return context.reuse(("calendar", evaluator.settings.fingerprint), ask)
+
+
 def _has_months(interval: int) -> bool:
     return split_interval(interval)[0] != 0
 
@@ -134,7 +145,7 @@ def _shift(row: Row, call: Call) -> Value | None:
         return None
     if (value := finite(row, call.args[0])) is None:
         return None
-    if kinds[0] == "TIMESTAMPTZ" and not _holds_for(row, call.args[1], _is_clock_time):
+    if kinds[0] == "TIMESTAMPTZ" and not (_holds_for(row, call.args[1], _is_clock_time) and is_gregorian(row.context)):
         return None
     factor, interval = MICROSECONDS_PER_DAY if kinds[0] == "DATE" else 1, call.args[1]
     if isinstance(interval, Parameter):
@@ -203,7 +214,7 @@ def _truncate(row: Row, call: Call) -> Value | None:
 def _time_bucket(row: Row, call: Call) -> Value | None:
     width = fixed_micros(row, call.args[0]) if len(call.args) == 2 and call.type in (TIMESTAMP, TIMESTAMPTZ) else None
     value = finite(row, call.args[1]) if width and 0 < width < _BUCKET_ORIGIN else None
-    if value is None or width is None:
+    if value is None or width is None or (call.type == TIMESTAMPTZ and not is_gregorian(row.context)):
         return None
     ir, offset = row.ir, _BUCKET_ORIGIN % width
     return affine(ir, _floored(ir, affine(ir, value, call.type, add=-offset), width), call.type, add=offset)

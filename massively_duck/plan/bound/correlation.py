@@ -183,7 +183,8 @@ class Decorrelation:
         if keep_every_row and not (isinstance(node, Join) and _keeps_every_row(node)):
             raise Entangled
         if isinstance(node, Unnest):
-            return Unnest(source, tuple((ref, replace_columns(each, columns)) for ref, each in node.lists)), columns
+            lists = tuple((ref, replace_columns(each, columns)) for ref, each in node.lists)
+            return replace(node, input=source, lists=lists), columns
         if isinstance(node, Filter):
             return filtered(source, [replace_columns(each, columns) for each in node.predicates]), columns
         conditions = [replace_columns(each, columns) for each in join_conditions(node)]

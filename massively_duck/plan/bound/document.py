@@ -15,6 +15,7 @@ MOST_CONSTANTS = 100_000
 # Quotes inside a string are escaped, so these match only the document's own structure.
 _WRITE = re.compile(r'"type":"LOGICAL_(INSERT|UPDATE|DELETE|MERGE|CREATE|COPY|DROP|ALTER)')
 _HEAVY = re.compile(r'"LOGICAL_(?:AGGREGATE_AND_GROUP_BY|DISTINCT|WINDOW|EXCEPT|INTERSECT|LIMIT)"')
+_COLLATION = re.compile(r'"collation":"[^"]')
 _STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*")|-?NAN')
 
 
@@ -24,6 +25,10 @@ def no_aggregate() -> NotAccelerated:
 
 def has_heavy_operator(text: str) -> bool:
     return _HEAVY.search(text) is not None
+
+
+def has_collation(text: str) -> bool:
+    return _COLLATION.search(text) is not None
 
 
 def parse(text: str) -> Json:

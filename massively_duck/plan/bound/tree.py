@@ -18,7 +18,8 @@ from massively_duck.plan.bound.wrappers import exists_subquery, scalar_subquery
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import FALSE, AggregateCall, Call, Const, Expr, Parameter, Ref, opaque_function
 from massively_duck.plan.functions import FunctionCatalog, unplanned
-from massively_duck.plan.logic import conjuncts
+from massively_duck.plan.generated_rows import SERIES
+from massively_duck.plan.logic import call, conjuncts
 from massively_duck.plan.names import TableName
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import (
@@ -35,9 +36,9 @@ from massively_duck.plan.operators import (
     Window,
 )
 from massively_duck.plan.properties import is_unique
-from massively_duck.plan.remainder import DistinctOn, Limit, Sort, Unnest
+from massively_duck.plan.remainder import DistinctOn, LateralSeries, Limit, Sort, Unnest
 from massively_duck.plan.traverse import extend, filtered, select
-from massively_duck.plan.types import BIGINT, BOOLEAN
+from massively_duck.plan.types import BIGINT, BOOLEAN, INTERVAL, SqlType
 
 Imported = tuple[Node, list[Ref]]
 
@@ -49,7 +50,7 @@ _JOIN_KINDS: dict[str, JoinKind] = {
     "ANTI": "anti",
     "MARK": "mark",
 }
-_GENERATORS = ("range", "generate_series", "unnest")
+_GENERATORS = (*SERIES, "unnest")
 _SCAN_FEATURES = ("at_clause", "projection_ids", "projected_input", "named_parameters")
 _NULL_SAFE = ("is_not_distinct", "is_distinct")
 _DOMAIN_PREFIX = "__duckdb_delim_dedup_"
@@ -137,18 +138,27 @@ class TreeImport:
     def _lateral_function(self, function: str, entry: Json) -> Imported:
         """Its child computes the arguments, and then the columns that it passes on."""
         arguments, source = entry["children"][0], (entry["children"][0]["children"] or [entry])[0]
-        is_plain = len(entry["names"]) == 1 and entry["source_ordinality"] == "WITHOUT_ORDINALITY"
-        if function != "unnest" or not is_plain or entry["named_parameters"] or source["type"] != "LOGICAL_CTE_REF":
-            form = "" if function != "unnest" else " with options or several columns"
-            raise _unsupported(f"{function}(){form} of another table's column in FROM")
+        if function not in _GENERATORS:
+            raise _unsupported(f"The table function {function}()")
+        if len(entry["names"]) != 1 or entry["source_ordinality"] != "WITHOUT_ORDINALITY" or entry["named_parameters"]:
+            raise _unsupported(f"{function}() in FROM with options, WITH ORDINALITY or several columns")
+        if source["type"] not in ("LOGICAL_CTE_REF", "LOGICAL_DUMMY_SCAN"):
+            rewrite = f"Compute it in a CTE, and write FROM cte, {function}(its columns)."
+            raise NotAccelerated("unsupported_operator", f"{function}() of a subquery is not supported. {rewrite}")
         node, columns = self.operator(source)
-        listed, *passed = self.scalars.expressions(by_position(arguments["expressions"], source), columns)
+        given = self.scalars.expressions(by_position(arguments["expressions"], source), columns)
+        args, passed = given[: len(given) - len(entry["projected_input"])], entry["projected_input"]
+        kept = [each for place in passed if isinstance(each := given[place], Ref)]
+        if len(kept) < len(passed) or len(entry["column_indexes"]) != 1:
+            raise _unsupported(f"This form of {function}() in FROM")
         element = self.numbering.column(import_type(entry["returned_types"][0]))
-        kept = [each for each in (passed[place - 1] for place in entry["projected_input"]) if isinstance(each, Ref)]
-        if len(kept) < len(entry["projected_input"]) or len(entry["column_indexes"]) != 1:
-            raise _unsupported("This form of unnest() in FROM")
-        is_read = entry["column_indexes"][0]["index"] == 0  # Or it asks for a row id, which nothing reads.
-        return Unnest(node, ((element, listed),)), [element if is_read else kept[0], *kept]
+        if function == "unnest":
+            node = Unnest(node, ((element, args[0]),))
+        else:
+            typed = (arg if arg.type == INTERVAL else call("cast", [arg], element.type) for arg in args)
+            node = LateralSeries(node, ((element, Call(function, tuple(typed), SqlType(f"{element.type.sql}[]"))),))
+        # Otherwise it asks for a row id, which nothing reads.
+        return node, [element if entry["column_indexes"][0]["index"] == 0 or not kept else kept[0], *kept]
 
     def _filter(self, entry: Json) -> Imported:
         node, columns = self._input(entry)
@@ -276,7 +286,7 @@ class TreeImport:
         if entry["join_type"] not in _JOIN_KINDS:
             raise _unsupported(f"A {entry['join_type']} join")
         kind = _JOIN_KINDS[entry["join_type"]]
-        if kind == "left" and entry["children"][1]["type"] == "LOGICAL_GET" and isinstance(right, Unnest):
+        if kind == "left" and entry["children"][1]["type"] == "LOGICAL_GET" and type(right) is Unnest:
             with suppress(Entangled):
                 return self._decorrelation(left).outer_unnest(right, conditions), both
         if kind == "mark":

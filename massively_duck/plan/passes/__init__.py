@@ -11,6 +11,7 @@ from massively_duck.plan.passes.compare_with_extremes import compare_with_extrem
 from massively_duck.plan.passes.drop_null_checks import drop_null_checks
 from massively_duck.plan.passes.drop_sorts import drop_sorts
 from massively_duck.plan.passes.fold_constants import fold_constants
+from massively_duck.plan.passes.generate_series import generate_series
 from massively_duck.plan.passes.group_before_join import group_before_join
 from massively_duck.plan.passes.inline_shared import inline_shared
 from massively_duck.plan.passes.order_joins import order_joins
@@ -34,7 +35,7 @@ def normalise(root: Node, evaluator: Evaluator) -> Node:
     root = _run(root, (*_SIMPLIFY, partial(fold_constants, evaluator=evaluator)))
     evaluator.check_interrupt()
     again = _SIMPLIFY if contains(root, (Join, Shared)) else ()
-    return _run(root, (*again, drop_sorts, find_top_per_group))
+    return _run(root, (generate_series, *again, drop_sorts, find_top_per_group))
 
 
 def specialise(root: Node, statistics: Statistics) -> Node:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from massively_duck.plan.bound.document import has_heavy_operator
+from massively_duck.plan.bound.document import has_collation, has_heavy_operator
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.derived import stored_columns, stored_table
 from massively_duck.plan.functions import BUILT_IN, FunctionCatalog, Signatures
@@ -37,7 +37,6 @@ if TYPE_CHECKING:
 BINDS_PER_LISTING = 16
 
 _SET_DIFFERENCE = re.compile('"LOGICAL_(EXCEPT|INTERSECT)"')
-_COLLATION = re.compile(r'"collation":"[^"]')
 
 
 class SessionBinder:
@@ -139,7 +138,7 @@ class SessionBinder:
             self.admit = None
             admit(bound)
         default_collation = self.evaluator.environment.values["default_collation"]
-        if default_collation and _COLLATION.search(plan_json):
+        if default_collation and has_collation(plan_json):
             # What is rendered back to SQL would be bound under the default again.
             raise NotAccelerated(
                 "unsupported_collation", "The query has a collation of its own beside default_collation."
