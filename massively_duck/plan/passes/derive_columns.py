@@ -7,7 +7,7 @@ The check for a failed row stays where the expression was, so filters and CASE g
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Protocol
@@ -141,7 +141,9 @@ class ColumnDerivation:
 
     def _may_gain(self, node: Node) -> bool:
         if isinstance(node, Scan):
-            return not all(ref.type.can_be_resident for ref in node.output)
+            return not _are_resident(node.output)
+        if isinstance(node, Aggregate) and not _are_resident(expressions(node)):
+            return True
         calls = (part for expr in expressions(node) if type(expr) is Call for part in walk(expr) if type(part) is Call)
         return isinstance(node, Unnest) or any(map(self.is_candidate, calls))
 
@@ -184,8 +186,11 @@ class _Rewriting:
         if isinstance(node, Aggregate):
             for ref, _ in node.keys:
                 if not ref.type.can_be_resident and (grouped := self._from_key(node, text_of(ref))):
+                    self.has_derived = True
                     return self._visit(grouped[0])
-            node = replace(node, aggregates=tuple((ref, self._counting(each)) for ref, each in node.aggregates))
+            aggregates = tuple((ref, self._counting(each)) for ref, each in node.aggregates)
+            self.has_derived |= aggregates != node.aggregates
+            node = replace(node, aggregates=aggregates)
         inputs = list(node.inputs)
 
         def derive(expr: Expr) -> Expr:
@@ -255,7 +260,7 @@ class _Rewriting:
         query, names = self._query, dict(scan.columns)
         if not (isinstance(expr, Call) and expr.refs and is_derivable(expr, query.given)):
             return None
-        if all(ref.type.can_be_resident for ref in expr.refs) and not query.kernels.lack(expr, scan.table, names):
+        if _are_resident(expr.refs) and not query.kernels.lack(expr, scan.table, names):
             return None
         query.require_constant(expr)
         held = {name: ref for ref, name in scan.columns}
@@ -274,7 +279,11 @@ class _Rewriting:
             return None
         found = self._provide(node.input, inner)
         if found is None:
-            return None
+            if _are_resident(refs(expr)) or not _are_resident(refs(inner)):
+                return None
+            # Kernels tabulate it, once the nested value is no column of its own.
+            whole = self._numbering.column(expr.type)
+            return Project(node.input, (*node.columns, (whole, inner))), whole
         passed = tuple((ref, ref) for ref in _in_order(found[1]) if ref not in node.output_set)
         return Project(found[0], node.columns + passed), found[1]
 
@@ -323,6 +332,10 @@ class _Rewriting:
             return evaluate_constants([expr], self._query.evaluator)[0]
         except NotAccelerated:
             return None
+
+
+def _are_resident(exprs: Iterable[Expr]) -> bool:
+    return all(expr.type.can_be_resident for expr in exprs)
 
 
 def _in_order(expr: Expr) -> list[Ref]:
