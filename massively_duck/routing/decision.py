@@ -79,7 +79,7 @@ class Decision:
         """The table that a notebook displays."""
         from massively_duck.routing.decision_html import decision_table
 
-        return decision_table(self.route, self._facts(), [("query", self.sql.strip()), *self._plans()])
+        return decision_table(self.route, self._facts(), self.sql, self._plans())
 
     def _facts(self) -> list[tuple[str, str]]:
         where = f" on {self.device}" if self.device else ""

@@ -15,10 +15,11 @@ _CELL = "padding:4px 8px;text-align:left;vertical-align:top;border-bottom:1px so
 _CODE = "margin:0;padding:0;max-height:24em;overflow:auto;color:inherit;background:transparent;font-family:monospace"
 
 
-def decision_table(route: str, facts: Sequence[tuple[str, str]], listings: Sequence[tuple[str, str]]) -> str:
-    """Each is a label and plain text. A fact wraps, and a listing keeps its lines."""
+def decision_table(route: str, facts: Sequence[tuple[str, str]], sql: str, plans: Sequence[tuple[str, str]]) -> str:
+    """Facts and plans are a label and plain text. A plan scrolls, since wrapping would hide its indentation."""
     cells = [(label, escape(text)) for label, text in facts]
-    cells += [(label, f'<pre style="{_CODE};white-space:pre">{escape(text)}</pre>') for label, text in listings]
+    cells.append(("query", f'<pre style="{_CODE};white-space:pre-wrap">{escape(sql.strip())}</pre>'))
+    cells += [(label, f'<pre style="{_CODE};white-space:pre">{escape(text)}</pre>') for label, text in plans]
     rows = "".join(
         f'<tr style="background:transparent"><th scope="row" style="{_CELL};width:7em">{escape(label)}</th>'
         f'<td style="{_CELL};overflow-wrap:anywhere">{cell}</td></tr>'

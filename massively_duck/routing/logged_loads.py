@@ -34,8 +34,11 @@ def missing_entry(
     for missing in estimate.missing:
         source, columns = query.sources[missing.name], query.prepared.columns[missing.name]
         load_ms = {column: load_factor * ms for column, ms in missing.column_ms.items()}
-        is_new = not (missing.pinned or missing.appended)
-        tables.append(table_entry(source, missing.version, columns, load_ms, is_new))
+        is_derived = isinstance(missing.name, UnnestedTable) or DerivedColumn in map(type, columns)
+        # One that a relation holds, and no name does, has this label.
+        is_anonymous = source.kind == source.label == "frame" and not re.search(r"\bframe\b", query.sql)
+        can_pin = not (missing.pinned or missing.appended or is_derived or is_anonymous)
+        tables.append(table_entry(source, missing.version, columns, load_ms, can_pin))
     compiles = choice.best == KERNEL and not query.prepared.program.is_compiled
     return {
         "tables": tables,
@@ -45,11 +48,8 @@ def missing_entry(
 
 
 def table_entry(
-    source: Source, version: Version, columns: Collection[str], load_ms: Mapping[str, float], is_new: bool
+    source: Source, version: Version, columns: Collection[str], load_ms: Mapping[str, float], can_pin: bool
 ) -> dict[str, Any]:
-    """`is_new` says that the columns are neither pinned nor merely short of appended rows."""
-    is_derived = isinstance(source.name, UnnestedTable) or DerivedColumn in map(type, columns)
-    is_anonymous = source.kind == "frame" and source.label == "frame"
     is_reader = source.kind in ("parquet", "csv") and source.from_item != quote_text(source.label)
     fingerprint = source.fingerprint(version)
     return {
@@ -57,7 +57,7 @@ def table_entry(
         "kind": "reader" if is_reader else source.kind,
         "columns": sorted(columns),
         "load_ms": load_ms,
-        "can_pin": is_new and not (is_derived or is_anonymous),
+        "can_pin": can_pin,
         "lineage": version.lineage,
         "fingerprint": fingerprint and hashlib.sha256(ascii(fingerprint).encode()).hexdigest()[:16],
     }

@@ -185,7 +185,7 @@ class Router:
         yield
         if columns and self._history.has_log:
             load_ms = dict.fromkeys(sorted(columns), (perf_counter() - started) * 1e3 / len(columns))
-            table = table_entry(source, source.last_version(), columns, load_ms, is_new=False)
+            table = table_entry(source, source.last_version(), columns, load_ms, can_pin=False)
             self._history.add_pin({"tables": [table], **self._circumstances()})
 
     def history(self) -> pa.Table:

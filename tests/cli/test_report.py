@@ -1,15 +1,14 @@
 import json
-import shutil
 from xml.etree import ElementTree
 
 import pytest
+from IPython.core.formatters import DisplayFormatter
 
 import massively_duck
 from massively_duck.cli.bench import runner
 from massively_duck.cli.bench.options import Options
 from massively_duck.cli.errors import CommandError
 from massively_duck.cli.report.page import write_report
-from tests.oracle import skip_outside_ci
 
 MARKUP = "</td><script>document.title = 1</script><b>{{ 6 * 7 }} $x^$"
 
@@ -35,17 +34,6 @@ def benchmark(bench_data, tmp_path_factory):
     return path
 
 
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
-        skip_outside_ci("Chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
-
-
 def open_page(browser, path):
     """Checks what holds for every page: it fetches nothing, its charts are drawn, and it fits a phone."""
     page = browser.new_page(offline=True, viewport={"width": 390, "height": 800})
@@ -69,7 +57,39 @@ def test_a_log_in_the_browser(cli, log, browser):
     declined = page.locator("section", has_text="What was declined")
     assert "string_agg" in declined.locator("td.text").inner_text()
     assert MARKUP in declined.locator("td.sql").inner_text()
+    advice = page.locator("main > section", has_text="What to do next")
+    assert advice.locator("h3").all_inner_texts()[0] == "Nothing to pin"
+    assert MARKUP in advice.locator("td.sql").inner_text()
     assert page.locator("script, b").count() == 0
+
+
+def test_a_decision_displays_as_a_table_in_the_notebooks_colours(browser):
+    formatter, ink = DisplayFormatter(), "rgb(240, 240, 240)"
+    sql = f"select k as \"{MARKUP}\", sum(v) from t where k::varchar <> '{MARKUP}' group by k"
+    with massively_duck.connect(device="emulator", route="kernel", strict=True) as con:
+        con.execute("create table t as select i % 2 as k, i as v from range(100) r(i)")
+        con.execute("select k, sum(v) from t group by k").fetchall()
+        decisions = (
+            con.last_decision,
+            con.explain(sql),
+            con.explain(f'select count(*) from "t" "{MARKUP}" using sample 1'),
+        )
+        tables = [formatter.format(decision)[0]["text/html"] for decision in decisions]
+    page = browser.new_page(offline=True, viewport={"width": 390, "height": 800})
+    page.set_content(f'<!doctype html><body style="color: {ink}; background: black">{"".join(tables)}')
+    ran, explained, declined = (
+        dict(zip(table.locator("th").all_inner_texts(), table.locator("td").all_inner_texts(), strict=True))
+        for table in page.locator("table").all()
+    )
+    assert list(ran) == ["route", "why", "estimates", "took", "query", "plan", "steps of part 1"]
+    assert ran["route"] == "kernel on emulator [requested]"
+    assert (explained["query"], explained["plan"]) == (sql, decisions[1].describe())
+    assert MARKUP in explained["plan"]
+    assert (declined["why"], "took" in explained) == (decisions[2].detail, False)
+    assert page.locator("script, b").count() == 0
+    colours = page.locator("th, td, pre").evaluate_all("cells => cells.map(cell => getComputedStyle(cell).color)")
+    assert set(colours) == {ink}
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
 def test_a_benchmark_in_the_browser(benchmark, browser, tmp_path):

@@ -6,6 +6,10 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+# These keep the page of a long log small.
+MOST_ROWS = 15
+_MOST_SQL_CHARACTERS = 240
+
 
 class Chart(NamedTuple):
     name: str  # its file's stem
@@ -30,6 +34,8 @@ class Section:
     chart: Chart | None = None
     table: Table | None = None
     notes: Sequence[str] = ()
+    code: str = ""  # lines to paste
+    parts: Sequence["Section"] = ()
 
 
 @dataclass(frozen=True)
@@ -38,3 +44,8 @@ class Page:
     lines: Sequence[str]
     headlines: Sequence[Headline]
     sections: Sequence[Section]
+
+
+def shortened(sql: str) -> str:
+    sql = " ".join(sql.split())
+    return sql if len(sql) <= _MOST_SQL_CHARACTERS else sql[:_MOST_SQL_CHARACTERS] + " \N{HORIZONTAL ELLIPSIS}"
