@@ -64,7 +64,10 @@ class Cut:
         self._descend = Descent(self._divide)
         self.fragments: list[Node] = []
         self.declined: list[NotAccelerated] = []
-        self.remainder = self._narrow(self._divide(root))
+        try:
+            self.remainder = self._narrow(self._divide(root))
+        finally:
+            del self._prepare  # A cut lies in cycles, and this would keep a dropped session's file open with it.
 
     def _divide(self, node: Node) -> Node:
         if self._lowest and not _is_lowest(node):
