@@ -67,12 +67,18 @@ def markers(sql: str) -> tuple[Any, ...]:
 
 def with_literals(sql: str, parameters: Any) -> str:
     """The statement with each parameter written as a constant of the type that it would be bound as."""
-    found, pieces = _parsed(sql)
+    found = markers(sql)
     _relation._refuse_one_name_twice(parameters)
     values = _relation._parameter_values(found, parameters)
+    return with_texts(sql, [_relation._bound_literal(_relation._value_of(marker, values)) for marker in found])
+
+
+def with_texts(sql: str, texts: Sequence[str]) -> str:
+    """The statement with an expression in the place of each marker, in their order."""
+    pieces = _parsed(sql)[1]
     parts = [pieces[0]]
-    for marker, following in zip(found, pieces[1:], strict=True):
-        parts += _relation._bound_literal(_relation._value_of(marker, values)), following
+    for text, following in zip(texts, pieces[1:], strict=True):
+        parts += text, following
     return "".join(parts)
 
 

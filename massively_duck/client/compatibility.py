@@ -17,6 +17,7 @@ PRIVATE_PARTS: dict[str, dict[str, str | None]] = {
         "_create_view": "self name sql temporary replace sources",
         "_prepare_script": "self sql values with_statement",
         "_register_collection": "self result",
+        "_register_map": "self function schema input_sql",
         "_register_source": "self obj name",
         "_result_as_arrow": "self batch_size reader",
         "_submit": "self sql values format batch_size",

@@ -18,7 +18,6 @@ from massively_duck.plan.names import folded
 from massively_duck.routing.decision import Decision
 from massively_duck.session.answer import Unplanned
 from massively_duck.session.dispatch import Dispatcher
-from massively_duck.session.obstacles import NO_AGGREGATE
 from massively_duck.session.options import parse_route, parse_strict
 from massively_duck.session.session import Session
 from massively_duck.session.text.classify import effect_of
@@ -250,7 +249,7 @@ class Connection:
         last = self._session.decision_cells[0][0]
         if not isinstance(last, Unplanned):
             return last  # type: ignore[no-any-return]
-        decision = self._session.database.gate.decline(last.sql, NO_AGGREGATE)
+        decision = self._session.database.gate.decline(last.sql, last.refusal)
         decision.elapsed_ms = last.elapsed_ms
         return decision
 

@@ -70,23 +70,30 @@ def _undisturbing(session: Session) -> Iterator[Session]:
 
 
 def explain(caller: Session, statement: str, parameters: object = None) -> Decision:
-    router, effect, sql = caller.database.router, effect_of(statement), statement
+    router, query, effect = caller.database.router, UserQuery(statement, parameters), effect_of(statement)
+    if effect.executes:
+        query, effect = caller.prepared.resolve(query, effect)
+    sql, execute = query.sql, query.execute
     if effect.kind != "query":
-        parts = split_write(statement) if effect.may_aggregate else None
+        may_aggregate = effect.may_aggregate or (effect.embeds_query and caller.may_hide_aggregate(sql))
+        parts = split_write(sql) if may_aggregate else None
         if parts is None:
             return router.decline(statement, NotAccelerated("statement", "Only a single query can be accelerated."))
         sql = parts[1]
     with _undisturbing(caller) as session:
         try:
-            if sql.lstrip()[:5].lower() == "pivot" and session.tracker.is_in_autocommit:
+            if sql.lstrip()[:5].lower() == "pivot" and not execute and session.tracker.is_in_autocommit:
                 sql = with_pivot_values(sql, session.connection)
-            record = session.database.workload.record_of(UserQuery(statement, parameters))
+            record = session.database.workload.record_of(query)
             session.tracker.refresh(wait=session.route != "auto")
-            binder = SessionBinder(session, UserQuery(sql, parameters))
+            binder = SessionBinder(session, query.with_text(sql))
             binding, values = current_plan(binder, record, at_any_cost=True)
+            if execute and session is caller:
+                caller.prepared.confirm(execute, sql)
         except NotAccelerated as refusal:
             if refusal.reason in ("no_plan", "no_aggregate") and session is caller and "pivot" not in sql.lower():
-                session.connection.bind(sql, parameters or None)  # Raises DuckDB's own error, if that was the cause.
+                # Raises DuckDB's own error, if that was the cause.
+                session.connection.bind(statement if execute else sql, parameters or None)
             return router.decline(statement, refusal)
         if session.route == "duckdb":
             return router.decline(statement, REQUESTED)

@@ -57,14 +57,25 @@ class Seam:
     def _register_source(self, source: object, name: str | None = None) -> Any:
         return self._remember(self._raw._register_source(source, name), source)
 
+    def _register_map(self, function: Any, schema: object, input_sql: str) -> Any:
+        return self._remember_query(self._raw._register_map(function, schema, input_sql), input_sql)
+
     def _create_view(self, *arguments: Any, **options: Any) -> None:
         self._dispatcher.change_schema(lambda: self._raw._create_view(*arguments, **options))
 
     def _remember(self, handle: Any, source: Any) -> Any:
-        if is_frame(source):
+        if (query := native.relation_sql(source, self._raw)) is not None:
+            self._remember_query(handle, query)
+        elif is_frame(source):
             session = self._dispatcher.session
             session.remember_frame(handle.name, source)
             weakref.finalize(handle, session.frames.pop, handle.name, None)
+        return handle
+
+    def _remember_query(self, handle: Any, sql: str) -> Any:
+        queries = self._dispatcher.session.hidden.queries
+        queries[handle.name] = sql
+        weakref.finalize(handle, queries.pop, handle.name, None)
         return handle
 
 
@@ -74,8 +85,22 @@ class Relation(duckdb.DuckDBPyRelation):
     _bound_under: Hashable
     _query: UserQuery | None
 
-    def _derive(self, *arguments: Any, **options: Any) -> Any:
-        return adopt(_PlainRelation._derive(self, *arguments, **options), self._dispatcher)
+    def pl(self, batch_size: int = BATCH_SIZE, *, lazy: bool = False) -> Any:
+        """Execute and fetch all rows as a Polars DataFrame, or with `lazy` return a LazyFrame that will."""
+        frame = super().pl(batch_size, lazy=lazy)
+        if not lazy:
+            return frame
+        from duckdb.polars_io import duckdb_source
+
+        # DuckDB's frame reads a plain relation. A projection gives ours the same unique names.
+        return duckdb_source(self.project("*"), frame.collect_schema())
+
+    def _derive(self, step: Any, *others: Any, **options: Any) -> Any:
+        dispatcher = self._dispatcher
+        if not dispatcher.accelerates:  # Rows that are only read back, until they are combined with a query's.
+            ours = (other._dispatcher for other in others if isinstance(other, Relation))
+            dispatcher = next((each for each in ours if each.accelerates), dispatcher)
+        return adopt(_PlainRelation._derive(self, step, *others, **options), dispatcher)
 
     def _submit(self, format: str = "rows", batch_size: int = BATCH_SIZE) -> Any:
         return self._dispatcher.submit(self._query or self._as_query(), format, batch_size)

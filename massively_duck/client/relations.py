@@ -8,7 +8,6 @@ from massively_duck import native
 from massively_duck.client import native_relation, on_demand
 from massively_duck.session.dispatch import Dispatcher
 from massively_duck.session.query import UserQuery
-from massively_duck.session.session import Session
 from massively_duck.session.text.classify import effect_of
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ def relation(dispatcher: Dispatcher, sql: Any, alias: str, parameters: Any) -> A
     """None for a statement that returns no rows."""
     session = dispatcher.session
     if isinstance(sql, str):
-        if (known := _known_query(session, sql, parameters)) is not None:
+        if (known := _known_query(dispatcher, sql, parameters)) is not None:
             return native_relation.known_relation(dispatcher, known[0], alias, known[1])
         if not session.has_functions and effect_of(sql).calls_functions:
             dispatcher.install_functions(session)
@@ -31,9 +30,9 @@ def relation(dispatcher: Dispatcher, sql: Any, alias: str, parameters: Any) -> A
     )
 
 
-def _known_query(session: Session, sql: str, parameters: Any) -> tuple[UserQuery, ResultSchema] | None:
+def _known_query(dispatcher: Dispatcher, sql: str, parameters: Any) -> tuple[UserQuery, ResultSchema] | None:
     """None unless the plan cache has the query's plan. One that reads a variable is bound, to capture the frame."""
-    database, text = session.database, native.strip_semicolons(sql)
+    session, database, text = dispatcher.session, dispatcher.session.database, native.strip_semicolons(sql)
     effect = effect_of(text)
     if effect.kind != "query" or effect.calls_functions or not isinstance(parameters, list | tuple | dict | None):
         return None
@@ -41,7 +40,7 @@ def _known_query(session: Session, sql: str, parameters: Any) -> tuple[UserQuery
         return None
     try:
         query = UserQuery(text, native.copied(parameters) if parameters else None)
-        if not (effect.may_aggregate or session.route != "auto" or database.workload.may_hide_aggregate(query)):
+        if not dispatcher.may_aggregate(query, effect):
             return None
         record = database.workload.find(query)
         if (

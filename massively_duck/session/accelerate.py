@@ -96,11 +96,11 @@ class Attempt:
 
     def _take_out_query(self, effect: StatementEffect, plain: Callable[[Any, Any], Any]) -> None:
         """Turns the attempt from a write to the query inside it."""
-        parts, session = split_write(self.statement), self.session
+        parts, session = split_write(self.query.sql), self.session
         if parts is None:
             raise NotAccelerated("statement", "The aggregate is in a form of statement that is left to DuckDB.")
         before, sql, after = parts
-        self.query = UserQuery(sql, self.query.parameters, handles=self.query.handles)
+        self.query = self.query.with_text(sql)
         self.delivery = self.delivery._replace(before=before, after=after)
         self.write = lambda sql: session.runner.run(effect, plain, sql, None)
 
@@ -110,7 +110,7 @@ class Attempt:
         session.tracker.refresh(wait=session.route != "auto")
         if not session.tracker.is_in_transaction:
             sql = with_pivot_values(query.sql, session.connection)
-            self.query = query if sql == query.sql else UserQuery(sql, query.parameters, handles=query.handles)
+            self.query = query if sql == query.sql else query.with_text(sql)
 
     def held(self) -> HeldResult:
         return HeldResult(self.result, self.record, self.execute_again)
@@ -152,6 +152,8 @@ class Attempt:
         session, residency = self.session, self.session.database.engine.residency
         generation, validation = residency.generation, Validation(session.tracker)
         self.planned, self.binder = planned, binder = self._plan(validation, may_trust)
+        if self.query.execute is not None:
+            session.prepared.confirm(self.query.execute, self.query.sql)
         if self.may_hold:
             self.delivery = EXECUTE if planned.binding.scans.from_items else ARROW
         functions_stand = self._compute(planned, binder, validation)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
 from time import perf_counter
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 
 from massively_duck.plan.decline import NotAccelerated, cause_of
+from massively_duck.routing.admission import PLANNING_SHARE
 from massively_duck.routing.decision import Decision
 from massively_duck.session.callers import see_through_this_package
 from massively_duck.session.handover import after_duckdb, before_duckdb
@@ -18,11 +20,13 @@ from massively_duck.session.obstacles import NO_AGGREGATE, NOT_WORTH_PLANNING, a
 from massively_duck.session.query import UserQuery
 from massively_duck.session.results.delivery import EXECUTE, Delivery
 from massively_duck.session.session import Session
-from massively_duck.session.workload import TemplateRecord
+from massively_duck.session.workload import SLOW_MS, TemplateRecord
 from massively_duck.sources.freshness.effect import StatementEffect
 
 if TYPE_CHECKING:
     from massively_duck.session.accelerate import Attempt
+
+T = TypeVar("T")
 
 # Runs a statement with its parameters on the plain connection.
 Plain = Callable[[Any, Any], Any]
@@ -30,6 +34,8 @@ Plain = Callable[[Any, Any], Any]
 
 BUSY = NotAccelerated("busy", "The connection is in use by another call; give each thread its own cursor.")
 PARAMETERS = NotAccelerated("parameters", "Parameters are planned only when given as a list, a tuple or a dict.")
+STATEMENT = NotAccelerated("statement", "This form of statement is left to DuckDB.")
+INTERRUPTED = NotAccelerated("interrupted", "The query was stopped before a route had answered it.")
 # DuckDB is likely to answer such a query again, so the time spent on finding that out is limited.
 _LASTING = frozenset(
     (NOT_WORTH_PLANNING.reason, "cheapest", "small_gain", "proof_too_costly", "not_resident", "loading", "not_compiled")
@@ -37,20 +43,21 @@ _LASTING = frozenset(
 _NOT_THE_STATEMENTS = (NotAccelerated, duckdb.InterruptException)
 
 
-class Unplanned(NamedTuple):
-    """Stands for the decision on a query with no aggregate until someone asks for it."""
+@dataclass(slots=True)
+class Unplanned:
+    """Stands for the decision on a query that the router never saw, until someone asks for it."""
 
     sql: str
-    elapsed_ms: float
+    refusal: NotAccelerated
+    elapsed_ms: float | None = None
 
 
-def answer_unplanned(session: Session, query: UserQuery, effect: StatementEffect, plain: Plain, sent: Any) -> Any:
-    """For a query that shows no aggregate. `sent` is the caller's text or parsed statement."""
+def answer_unplanned(session: Session, unplanned: Unplanned, run: Callable[..., T], *arguments: Any) -> T:
+    """Records the query before it runs, since it may fail, or call a SQL function that runs a query of its own."""
+    session.record(unplanned)
     started = perf_counter()
-    result = session.runner.run(effect, plain, sent, query.parameters)
-    elapsed_ms = (perf_counter() - started) * 1e3
-    session.record(Unplanned(query.sql, elapsed_ms))
-    session.database.workload.add_unplanned_run(query, elapsed_ms)
+    result = run(*arguments)
+    unplanned.elapsed_ms = (perf_counter() - started) * 1e3
     return result
 
 
@@ -66,6 +73,7 @@ def answer(
 ) -> tuple[Any, Attempt | None]:
     """Records the decision. Returns the result, and the attempt if that made it.
 
+    `sent` is the caller's text or parsed statement.
     With `must_discard` the connection may still hold the result of an earlier `execute`.
     """
     started, parameters, decision = perf_counter(), query.parameters, None
@@ -73,12 +81,15 @@ def answer(
     refusal = obstacle(session, query.sql, record) if is_usable else PARAMETERS
     if refusal is None:
         may_hold = record.may_hold_result and delivery is EXECUTE and effect.kind == "query"
-        attempt: Attempt = _accelerator().Attempt(session, query.sql, query, record, delivery, may_hold)
+        attempt: Attempt = _accelerator().Attempt(session, query.as_sent, query, record, delivery, may_hold)
         if not session.busy.acquire(blocking=False):
             refusal = BUSY
         else:
             try:
                 refusal = attempt.accelerate(effect, plain, must_discard)
+            except BaseException:
+                session.record(attempt.decision or Unplanned(query.as_sent, INTERRUPTED))
+                raise
             finally:
                 session.busy.release()
         if attempt.result is not None:
@@ -92,13 +103,25 @@ def answer(
             add_overhead(session, record, (perf_counter() - started) * 1e3)
     if decision is None:
         assert refusal is not None
-        decision = session.database.gate.decline(query.sql, refusal)
+        decision = session.database.gate.decline(query.as_sent, refusal)
     is_failure = refusal is not None and refusal.reason != NO_AGGREGATE.reason and effect.kind == "query"
     is_strict = is_failure and session.strict and session.route in ("zonemap", "kernel")
     run = partial(session.runner.run, effect, plain, sent, parameters)
     result = _fall_back(session, query, record, decision, run, is_strict)
-    _finish(session, decision, (perf_counter() - started) * 1e3)
+    elapsed_ms = (perf_counter() - started) * 1e3
+    if effect.may_aggregate or session.route != "auto" or not _is_routine(decision, elapsed_ms):
+        _finish(session, decision, elapsed_ms)
+    else:
+        decision.elapsed_ms = elapsed_ms
+        session.database.gate.allowance.earn(elapsed_ms * PLANNING_SHARE)
+        session.record(decision)
     return result, None
+
+
+def _is_routine(decision: Decision, elapsed_ms: float) -> bool:
+    """Whether a query that shows no aggregate stays out of the history, which lookups through a view would fill."""
+    is_quick = decision.reason == NOT_WORTH_PLANNING.reason and elapsed_ms < SLOW_MS
+    return is_quick or decision.reason == NO_AGGREGATE.reason
 
 
 @cache
@@ -127,10 +150,11 @@ def _fall_back(
         if is_strict:
             result.complete() if result is session.connection.raw else result.drain()
             raise NotAccelerated(decision.reason, decision.detail)
-    except duckdb.Error as error:
-        if decision.reason == "planning_failed" and not isinstance(error, _NOT_THE_STATEMENTS):
+    except BaseException as error:
+        is_unexplained = decision.reason == "planning_failed"
+        if is_unexplained and isinstance(error, duckdb.Error) and not isinstance(error, _NOT_THE_STATEMENTS):
             rejected = NotAccelerated("no_plan", f"DuckDB rejects the statement: {cause_of(error)}.")
-            decision = session.database.gate.decline(query.sql, rejected)
+            decision = session.database.gate.decline(query.as_sent, rejected)
         _finish(session, decision, None)
         raise
     duckdb_ms = session.database.workload.last_ms = (perf_counter() - started) * 1e3

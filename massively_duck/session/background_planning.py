@@ -24,7 +24,6 @@ from massively_duck.session.deferred import Deferred
 from massively_duck.session.execution import observe
 from massively_duck.session.obstacles import NOT_WORTH_PLANNING
 from massively_duck.session.planning import bind, cached_plan
-from massively_duck.session.query import UserQuery
 from massively_duck.session.session import Session
 from massively_duck.session.settings import OF_ANSWERS, set_statements
 from massively_duck.session.text.classify import effect_of
@@ -95,7 +94,7 @@ def _plan(session: Session, deferred: Deferred) -> Planned[Prepared] | NotAccele
         parts = split_write(query.sql)
         if parts is None:
             return NotAccelerated("statement", "The aggregate is in a form of statement that is left to DuckDB.")
-        query = UserQuery(parts[1], query.parameters)
+        query = query.with_text(parts[1])
     binder = SessionBinder(session, query)
     # DuckDB's own bind would open a pipe or a URL a second time.
     binder.expects_files = "read_" in query.sql.lower() or "/" in query.sql.partition("'")[2]

@@ -8,15 +8,23 @@ from types import FrameType
 import duckdb
 
 _PACKAGE = __name__.partition(".")[0]
+_IS_FUNCTION = 0x1  # `inspect.CO_OPTIMIZED`, without that import.
 
 
-def callers_variable(name: str) -> object:
-    """What DuckDB's replacement scan would find under this name."""
+def callers_variable(name: str, *, is_guess: bool = False) -> object:
+    """What DuckDB's replacement scan would find under this name.
+
+    Reading a function's locals copies them, and the copy keeps alive what the function deletes. So with `is_guess` they
+    are read only if its code has such a variable.
+    """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] == "duckdb":
         frame = frame.f_back
     if frame is None:
         return None
+    code = frame.f_code
+    if is_guess and code.co_flags & _IS_FUNCTION and name not in code.co_varnames + code.co_cellvars + code.co_freevars:
+        return frame.f_globals.get(name)
     return frame.f_locals[name] if name in frame.f_locals else frame.f_globals.get(name)
 
 

@@ -15,6 +15,7 @@ import duckdb
 
 from massively_duck.machine import HostLimits
 from massively_duck.session.callers import see_through_this_package
+from massively_duck.session.catalog.hidden import NameKinds
 from massively_duck.session.options import Options
 from massively_duck.session.planner_thread import PlannerThread
 from massively_duck.session.registry import ProviderRegistry
@@ -75,6 +76,7 @@ class Database:
         self.polled_schema: Hashable = None  # The schema's version when a poll was last made for the planner.
         self.workload = Workload()
         self.macros: Macros | None = None
+        self.name_kinds = NameKinds()  # As its plain cursors see them.
         self.function_host = self.freshness.open_cursor()  # Creates the SQL functions' UDFs.
         self.function_prefix = f"massively_duck_{secrets.token_hex(4)}"  # Of their names.
 

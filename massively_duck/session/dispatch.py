@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 
 from massively_duck import native
-from massively_duck.session.answer import Plain, answer, answer_unplanned
+from massively_duck.session.answer import STATEMENT, Plain, Unplanned, answer, answer_unplanned
+from massively_duck.session.obstacles import NO_AGGREGATE
 from massively_duck.session.query import UserQuery
 from massively_duck.session.results.delivery import ARROW, EXECUTE, Delivery
 from massively_duck.session.session import Session
@@ -34,7 +35,7 @@ class Dispatcher:
         self.held: HeldResult | None = None
         self.executed: TemplateRecord | None = None  # Of the last `execute`, if it was accelerated.
         self.install_functions = install_functions
-        self._accelerates = True
+        self.accelerates = True
         self._follows_held = False  # So DuckDB has no result of an earlier `execute` left to discard.
 
     def execute(self, query: Any, parameters: Any) -> Any:
@@ -51,8 +52,7 @@ class Dispatcher:
                 connection.discard_result()
                 session.runner.finish_writes()
             if effect.kind == "script":
-                last = self._last_statement(sql)
-                if last is None or effect_of(last).kind != "query":
+                if not self._ends_in_query(sql):
                     return self.perform(
                         effect_of_script(self.session.connection.raw, sql), connection.raw.execute, query, parameters
                     )
@@ -72,8 +72,11 @@ class Dispatcher:
         sql = query.query if isinstance(query, duckdb.Statement) else query
         effect = effect_of(sql) if isinstance(sql, str) else UNKNOWN
         session.runner.last_sent = str(sql)
+        may_aggregate = effect.kind == "query" and self.may_aggregate(UserQuery(sql, ()), effect)
+        if may_aggregate and isinstance(rows, Iterator):
+            rows = list(rows)
         is_listed = isinstance(rows, list | tuple) and len(rows) > 0
-        if effect.kind == "query" and effect.may_aggregate and is_listed:
+        if may_aggregate and is_listed:
             for parameters in rows:
                 result = self.execute(query, parameters)
             return result
@@ -81,6 +84,8 @@ class Dispatcher:
             effect = effect_of_script(self.session.connection.raw, sql)
         elif effect.statements and is_listed:
             effect = effect._replace(statements=len(rows) + 1)  # One more prepares it.
+        session.prepared.forget(effect.preparations)
+        effect = effect._replace(preparations=())
         return self.perform(effect, session.connection.raw.executemany, query, rows)
 
     def submit(self, query: UserQuery, format: str, batch_size: int) -> Any:
@@ -114,17 +119,26 @@ class Dispatcher:
         return self.perform(CHANGE_SCHEMA, call)
 
     def perform(self, effect: StatementEffect, call: Callable[..., T], *arguments: Any) -> T:
+        """Has DuckDB run the statement that was last sent, as it is."""
+        if not (self.accelerates and (effect.is_query_like or effect.kind == "query")):
+            return self._run(effect, call, *arguments)
+        is_plain = effect.kind == "query" and not (effect.may_aggregate or effect.calls_functions)
+        unplanned = Unplanned(self.session.runner.last_sent, NO_AGGREGATE if is_plain else STATEMENT)
+        return answer_unplanned(self.session, unplanned, partial(self._run, effect, call, *arguments))
+
+    def may_aggregate(self, query: UserQuery, effect: StatementEffect) -> bool:
+        """Whether a query, or a write around one, may hold an aggregate: in its text, or behind a name."""
         session = self.session
-        if effect.calls_functions:
-            if not session.has_functions:
-                self.install_functions(session)
-            return session.runner.run_calling_functions(effect, call, *arguments)
-        return session.runner.run(effect, call, *arguments)
+        if effect.may_aggregate or (effect.kind == "query" and session.route in ("zonemap", "kernel")):
+            return True
+        if not session.may_hide_aggregate(query.sql):
+            return False
+        return not session.database.workload.has_no_aggregate(query, session.database.freshness.catalog_version)
 
     def unrecorded(self) -> Dispatcher:
         """One for the same connection that sends everything straight to DuckDB."""
         dispatcher = Dispatcher(self.session, self.install_functions)
-        dispatcher._accelerates = False
+        dispatcher.accelerates = False
         return dispatcher
 
     def release_held(self) -> None:
@@ -150,23 +164,50 @@ class Dispatcher:
 
     def _dispatch(self, sent: Any, query: UserQuery, effect: StatementEffect, delivery: Delivery, plain: Plain) -> Any:
         """`sent` is the caller's text or parsed statement."""
-        session, workload = self.session, self.session.database.workload
-        if effect.calls_functions or (effect.kind != "query" and not effect.may_aggregate) or not self._accelerates:
+        session = self.session
+        if effect.executes:
+            query, effect = session.prepared.resolve(query, effect)
+        is_query = effect.kind == "query"
+        if effect.calls_functions or not (is_query or effect.embeds_query) or not self.accelerates:
             return self.perform(effect, plain, sent, query.parameters)
-        if not (effect.may_aggregate or session.route in ("zonemap", "kernel") or workload.may_hide_aggregate(query)):
-            return answer_unplanned(session, query, effect, plain, sent)
+        if not (effect.may_aggregate or self.may_aggregate(query, effect)):
+            if not is_query:
+                return self._run(effect, plain, sent, query.parameters)
+            unplanned = Unplanned(query.as_sent, NO_AGGREGATE)
+            return answer_unplanned(session, unplanned, session.runner.run, effect, plain, sent, query.parameters)
 
-        record = workload.record_of(query)
+        record = session.database.workload.record_of(query)
         result, attempt = answer(session, query, record, effect, delivery, plain, sent, not self._follows_held)
-        if attempt is not None and delivery is EXECUTE and effect.kind == "query":
+        if attempt is not None and delivery is EXECUTE and is_query:
             self.executed = record
             if attempt.delivery is ARROW:
                 self.held = attempt.held()
         return result
 
-    def _last_statement(self, script: str) -> str | None:
+    def _run(self, effect: StatementEffect, call: Callable[..., T], *arguments: Any) -> T:
+        session = self.session
+        if effect.calls_functions and not session.has_functions:
+            self.install_functions(session)
+        run = session.runner.run_calling_functions if effect.calls_functions else session.runner.run
+        if not effect.preparations:
+            return run(effect, call, *arguments)
         try:
-            statements = self.session.connection.raw.extract_statements(script)
+            result = run(effect, call, *arguments)
+        except BaseException as error:
+            # One statement that DuckDB rejects changes nothing. A script may have failed at any point.
+            if not isinstance(error, duckdb.Error) or effect_of(session.runner.last_sent).kind == "script":
+                session.prepared.forget(effect.preparations)
+            raise
+        session.prepared.follow(effect.preparations)
+        return result
+
+    def _ends_in_query(self, script: str) -> bool:
+        raw = self.session.connection.raw
+        try:
+            statements = raw.extract_statements(script)
         except duckdb.Error:
-            return None
-        return statements[-1].query if statements else None
+            return False
+        last = statements[-1].query if statements else ""
+        if effect_of(last).executes:
+            return self.session.prepared.runs_a_query(last, effect_of_script(raw, script).preparations)
+        return effect_of(last).kind == "query"

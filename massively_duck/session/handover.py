@@ -74,7 +74,7 @@ def _deferred(session: Session, query: UserQuery, record: TemplateRecord, decisi
     return Deferred(
         weakref.ref(database),
         weakref.ref(session),
-        UserQuery(query.sql, native.copied(query.parameters) if query.parameters else None),
+        UserQuery(query.sql, native.copied(query.parameters) if query.parameters else None, execute=query.execute),
         record,
         decision,
         None if settings.is_plain_cursor else settings.last_values(),

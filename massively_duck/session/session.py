@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 
+from massively_duck.session.catalog.hidden import HiddenAggregates, NameKinds
+from massively_duck.session.catalog.prepared import PreparedStatements
 from massively_duck.session.database import Database
 from massively_duck.session.runner import StatementRunner
 from massively_duck.session.settings import SessionSettings
@@ -43,7 +45,7 @@ class Session:
         is_ours: bool = False,
     ) -> None:
         """With `is_ours` it is no user's, and does not keep the database open."""
-        self._is_ours = is_ours
+        self.is_ours = is_ours
         self.database = database
         self.tracker = tracker
         self.connection = tracker.connection
@@ -68,6 +70,9 @@ class Session:
         self.reads_own_objects = False  # Its last new statement read what no other connection sees.
         self.is_anchored = False  # Kept alive by the plain connection.
         self.macros: Macros | None = None
+        self.prepared = PreparedStatements(tracker)
+        self.hidden = HiddenAggregates(self.connection, database.freshness)
+        self._name_kinds = NameKinds()
 
         if not is_ours:
             open_sessions[self.number] = self
@@ -76,7 +81,7 @@ class Session:
             parent.cursors.add(self)
 
     def __del__(self) -> None:
-        if not self._is_ours:
+        if not self.is_ours:
             self._release()
 
     # These are made at first use, since a program that plans nothing should not wait for their modules.
@@ -142,6 +147,11 @@ class Session:
         """Notes that a frame was registered under this name, for as long as the frame lives."""
         frames = self.frames
         frames[name] = weakref.ref(frame, lambda _: frames.pop(name, None)), view_sql
+
+    def may_hide_aggregate(self, sql: str) -> bool:
+        """For a statement whose text shows none."""
+        kinds = self.database.name_kinds if self.settings.is_plain_cursor else self._name_kinds
+        return self.hidden.may_be_in(sql, kinds)
 
     def record(self, decision: object) -> None:
         """Makes this the last decision of the connection, and of those that it is a cursor of."""

@@ -11,8 +11,7 @@ from massively_duck.session.query import UserQuery
 from massively_duck.session.recent import Recent
 
 MOST_TEMPLATES = 4096
-# A query that took DuckDB this long, a few times the cost of a plan, may be planned when its template comes again,
-# even if it shows no aggregate: a view or a macro may hide one.
+# A few times the cost of a plan.
 SLOW_MS = 4.0
 
 
@@ -23,7 +22,7 @@ class TemplateRecord:
     runs: Runs | None = None  # DuckDB's, whatever the constants.
     bound_under: Hashable = None  # The version of the catalog at its last bind.
     declined_under: Hashable = None  # The same, if that bind gave no plan.
-    has_no_aggregate: bool = False
+    has_no_aggregate: bool = False  # That was why.
     reads_little: bool = False  # Its sources were tiny when it was last planned in the background.
     credited_at: int | None = None  # The write log's clock at the last run that the background credited.
     rest: int = 0  # Runs to leave out after that one. It doubles while rewrites keep cancelling the credit.
@@ -34,10 +33,6 @@ class TemplateRecord:
     overhead_under: int = 0  # The residency's generation then.
     wasted_ms: float = 0.0  # Spent on a bind that gave no plan, and not yet covered by a share of DuckDB's time.
     may_hold_result: bool = False  # The last result of `execute` was fetched in a way that Arrow can serve.
-
-    @property
-    def is_slow(self) -> bool:
-        return self.runs is not None and self.runs.last_ms > SLOW_MS
 
     @property
     def is_trivial(self) -> bool:
@@ -60,7 +55,6 @@ class Workload:
         self._records: Recent[Hashable, TemplateRecord] = Recent(MOST_TEMPLATES)
         # Kept apart until another comes, so that a script of one query splits no text.
         self._first: tuple[UserQuery, TemplateRecord] | None = None
-        self._has_suspects = False  # Until then, a query that shows no aggregate is not even split.
 
     def find(self, query: UserQuery) -> TemplateRecord | None:
         if self._first is not None:
@@ -72,21 +66,15 @@ class Workload:
             self._file_first()
         elif not self._records:
             record = TemplateRecord()
-            self._first = UserQuery(query.sql, None if query.parameters is None else (), handles=query.handles), record
+            self._first = UserQuery(query.sql, (), handles=query.handles), record
             return record
         template = query.template()
         return self._records.get(template) or self._records.keep(template, TemplateRecord())
 
-    def may_hide_aggregate(self, query: UserQuery) -> bool:
-        """For a query whose text shows none."""
-        record = self.find(query) if self._has_suspects else None
-        return record is not None and not record.has_no_aggregate and (record.runs is None or record.is_slow)
-
-    def add_unplanned_run(self, query: UserQuery, duckdb_ms: float) -> None:
-        """Of a query whose text shows no aggregate."""
-        if duckdb_ms > SLOW_MS:
-            self._has_suspects = True
-            self.record_of(query).add_run(duckdb_ms)
+    def has_no_aggregate(self, query: UserQuery, catalog_version: Hashable) -> bool:
+        """Whether a bind of its template has found none, in this version of the catalog."""
+        record = self.find(query)
+        return record is not None and record.has_no_aggregate and record.declined_under == catalog_version
 
     def _file_first(self) -> None:
         if (first := self._first) is not None:

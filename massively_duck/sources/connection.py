@@ -126,6 +126,10 @@ class CountedConnection:
         names, types, *_ = native.bind(self.raw, sql, values)
         return names, types
 
+    def check(self, sql: str) -> None:
+        """Raises what `submit` would if the statement does not bind, and leaves a transaction alive."""
+        _without_variables(native.bind, self.raw, sql)
+
     def would_write(self, sql: str) -> bool:
         """Whether a query changes a database, as `nextval` does."""
         return native.bind(self.raw, sql)[-1]  # type: ignore[no-any-return]

@@ -81,6 +81,8 @@ class SessionBinder:
         )
         if known and self.scope and known.catalog_version == self.scope.catalog_version and reads_only_tables:
             return ResultSchema(known.names, known.types)
+        if query.execute is not None and query.has_values:
+            return ResultSchema(*self.session.prepared.result_schema(query.sql, query.execute))
         sql = query.sql if query.parameters or query.handles else text
         return ResultSchema(*self.session.connection.bind(sql, query.parameters or None))
 
@@ -128,7 +130,8 @@ class SessionBinder:
         try:
             bound = bound_plan(session, text, self.own_scope, placeholders, is_expected)
         except NotAccelerated:
-            if effect_of(query.sql).may_aggregate:
+            # A cursor of ours cannot look into the caller's temporary views and macros.
+            if effect_of(query.sql).may_aggregate or session.is_ours or self._hides_aggregate():
                 raise
             raise NotAccelerated(NO_AGGREGATE.reason, NO_AGGREGATE.detail) from None
         plan_json = bound.plan_json
@@ -147,7 +150,7 @@ class SessionBinder:
             raise NotAccelerated(
                 "unsupported_collation", "EXCEPT or INTERSECT under default_collation is not supported."
             )
-        if query.parameters or placeholders.providers:
+        if query.has_values or placeholders.providers:
             reject_leaked_names(session, query.sql, placeholders.inlined, plan_json, bool(placeholders.providers))
         if not self.database.freshness.is_private or session.overloads.were_created:
             self._signatures = {**signatures_of(session, overloads.called_in(plan_json)), **self._signatures}
@@ -182,6 +185,10 @@ class SessionBinder:
 
     def _new_placeholders(self) -> Placeholders:
         return Placeholders(self.session, names_of(self.session, self.own_scope), self.query.handles)
+
+    def _hides_aggregate(self) -> bool:
+        session, sql = self.session, self.query.sql
+        return session.may_hide_aggregate(sql) and session.hidden.is_in(sql, self._definitions())
 
     def _definitions(self) -> list[tuple[str, str]]:
         names = names_of(self.session, self.own_scope)

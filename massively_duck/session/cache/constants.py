@@ -21,7 +21,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from massively_duck.plan.types import BIGINT, DOUBLE, INTEGER, VARCHAR, SqlType
-from massively_duck.session.text.template import NUMBER, STRING
+from massively_duck.session.text.patterns import NUMBER, STRING
 
 # A list of more items is never bound as it is.
 LONGEST_BOUND_LIST = 32

@@ -24,6 +24,7 @@ PASSING_REASONS = (
     "source_changed",
     "transaction",
     "no_plan",
+    "prepared",
     "planning_failed",
     "busy",
     "not_worth_planning",

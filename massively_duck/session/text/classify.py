@@ -13,18 +13,15 @@ import duckdb
 
 from massively_duck.plan import aggregates as aggregate_names
 from massively_duck.plan.names import folded, with_plain_spaces
+from massively_duck.session.text.patterns import GAP, MOST_CACHED_CHARACTERS, NAME, compiled, unquoted
+from massively_duck.session.text.prepared import preparations_of
 from massively_duck.sources.freshness.effect import ANYTHING, SCHEMA, StatementEffect, StatementKind, Write
 
 UNKNOWN = StatementEffect("other", (ANYTHING,), statements=0, exposes=True, changes_macros=True)
 
-# Longer texts, such as bulk inserts, are not worth keeping.
-MOST_CACHED_CHARACTERS = 20_000
-
-_GAP = r"(?:\s++|--[^\r\n]*+|/\*(?:(?!/\*|\*/).)*+\*/)*+"
-_PART = r'(?:"(?:[^"]|"")++"|(?:\w|[^\0-\x7f])++)'
 # The last part of a qualified name, followed by something that cannot continue it.
-_TARGET = rf"(?!only\b)(?:{_PART}\s*+\.\s*+)*+({_PART})(?=\s*+\(|\s++\w|\s*+$)"
-_FIRST_WORD = re.compile(rf"(?:{_GAP}\()*+{_GAP}(\w*+)", re.DOTALL | re.ASCII)
+_TARGET = rf"(?!only\b)(?:{NAME}\s*+\.\s*+)*+({NAME})(?=\s*+\(|\s++\w|\s*+$)"
+_FIRST_WORD = re.compile(rf"(?:{GAP}\()*+{GAP}(\w*+)", re.DOTALL | re.ASCII)
 _CREATE = r"create\s+(?:or\s+replace\s+)?+(?:temp\s+|temporary\s+)?+"
 _IF = r"(?:if\s+(?:not\s+)?exists\s+)?+"
 _HARMLESS_PRAGMA = (
@@ -78,11 +75,21 @@ _RULES: tuple[tuple[str, str, StatementKind, tuple[str, ...]], ...] = (
 )
 _WHOLESALE = {"schema": SCHEMA, "anything": ANYTHING}
 
+# These give rows as a query does.
+_QUERY_LIKE_WORDS = frozenset(("describe", "desc", "show", "explain", "call", "execute", *_QUERY_WORDS))
+_DEFINITION = rf"{_CREATE}(?:recursive\s+)?+(?:view|macro|function|trigger)\b|prepare\b"
+
 _WRITING_WORDS = ("insert", "update", "delete", "merge", "truncate", "copy")
 # Table functions that write, or serve the database to others, from inside a SELECT.
 _HIDDEN_WRITERS = re.compile(r"json_execute_serialized_sql|d(?:b|sd)gen\b|start_ui|_serve\b")
 _CALL = re.compile(r"\b(\w++)\"?\s*+\(")
-_AGGREGATES = frozenset({*aggregate_names.KNOWN, *aggregate_names.ALIASES, "row_number", "rank", "dense_rank"})
+# DuckDB's aggregates that no plan holds, its macros over aggregates, and ranks.
+_OTHER_AGGREGATES = """
+    bitstring_agg combine_aggr decimal_average histogram_exact lttb reservoir_quantile sum_no_overflow
+    variant_group_object geomean geometric_mean histogram_values json_group_array json_group_object
+    json_group_structure variant_group_array wavg weighted_avg row_number rank dense_rank
+"""
+_AGGREGATES = frozenset({*aggregate_names.KNOWN, *aggregate_names.ALIASES, *_OTHER_AGGREGATES.split()})
 _FUNCTIONS = re.compile(r"\bmd_(?:query|sum|avg|min|max|count|group_by|pin|unpin|explain|decisions|resident)\"?\s*\(")
 _REDUCES = re.compile(r"distinct|pivot|summarize|intersect|\b(?:over|except)\b|\bunion\b(?!\s+all)")
 # Its values do nothing, so a loop of such inserts is judged once, by the words before them.
@@ -96,17 +103,41 @@ def effect_of(sql: str) -> StatementEffect:
     return _cached_effect(sql) if len(sql) <= MOST_CACHED_CHARACTERS else _effect(sql)
 
 
-def _effect(sql: str) -> StatementEffect:
-    if listed := _INSERT_OF_LITERALS.fullmatch(sql):
+def shows_aggregate(sql: str) -> bool:
+    """For any piece of SQL, such as a macro's definition."""
+    return _may_aggregate(folded(sql))
+
+
+def _effect(written: str) -> StatementEffect:
+    if listed := _INSERT_OF_LITERALS.fullmatch(written):
         return _cached_effect(listed[1])
-    sql = with_plain_spaces(sql)
+    sql = with_plain_spaces(written)
     text = folded(sql).rstrip("; \t\r\n")
     calls_functions = "md_" in text and _FUNCTIONS.search(text) is not None
     if ";" in text and any(token == ";" for token in _syntax(sql.rstrip("; \t\r\n"))):
         return StatementEffect("script", calls_functions=calls_functions)
     first = _FIRST_WORD.match(text)
     assert first is not None
-    word = first[1]
+    word, start = first[1], first.start(1)
+    effect = _changes(sql, text, word, start, calls_functions)
+    if effect.kind == "query":
+        return effect
+    is_definition = word in ("create", "prepare") and compiled(_DEFINITION).match(text, start) is not None
+    embeds = effect.embeds_query and not is_definition
+    aggregates = not is_definition and (embeds or "select" in text) and _may_aggregate(text)
+    may_prepare = word in ("prepare", "deallocate") or effect.exposes or (word == "explain" and bool(effect.writes))
+    lists = word == "pragma" and not effect.writes
+    return effect._replace(
+        may_aggregate=embeds and aggregates,
+        embeds_query=embeds,
+        is_query_like=aggregates or lists or word in _QUERY_LIKE_WORDS,
+        executes=word == "execute",
+        preparations=preparations_of(written) if may_prepare else (),
+    )
+
+
+def _changes(sql: str, text: str, word: str, start: int, calls_functions: bool) -> StatementEffect:
+    """Of one statement, whose folded `text` has its first word at `start`."""
     if ("gen" in text or "_ser" in text or "_ui" in text) and _HIDDEN_WRITERS.search(text):
         return UNKNOWN
     if "with" in text and word not in ("prepare", "describe") and _nests_a_write(text, sql):
@@ -117,16 +148,16 @@ def _effect(sql: str) -> StatementEffect:
             return StatementEffect("checkpoint")
         return StatementEffect("query", (), _may_aggregate(text), calls_functions)
     for pattern, kind, changes in _rules_for(word):
-        if match := pattern.match(text, first.start(1)):
-            target = match[1] if pattern.groups else ""
-            if target.startswith('"'):
-                target = target[1:-1].replace('""', '"')
+        if match := pattern.match(text, start):
+            target = unquoted(match[1]) if pattern.groups else ""
             writes = tuple(_WHOLESALE.get(change) or Write(change, target) for change in changes)  # type: ignore[arg-type]
-            embeds = word in ("create", "insert", "copy") and "from" in text and _may_aggregate(text)
+            embeds = "from" in text and (word in ("create", "insert") or (word == "copy" and not writes))
             trigger = ANYTHING in writes and "trigger" in text
             macros = word == "attach" or (not target and bool(writes) and ("macro" in text or "function" in text))
             macros = macros or (word == "copy" and not target and bool(writes))
-            return StatementEffect(kind, writes, embeds, calls_functions, makes_trigger=trigger, changes_macros=macros)
+            return StatementEffect(
+                kind, writes, False, calls_functions, makes_trigger=trigger, changes_macros=macros, embeds_query=embeds
+            )
     return UNKNOWN._replace(calls_functions=calls_functions, makes_trigger="trigger" in text)
 
 

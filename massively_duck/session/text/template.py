@@ -13,19 +13,16 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from massively_duck.plan.names import with_plain_spaces
-from massively_duck.session.text.classify import MOST_CACHED_CHARACTERS
+from massively_duck.session.text.patterns import MOST_CACHED_CHARACTERS, NUMBER, STRING, UNSIGNED
 
-STRING = r"'[^']*+(?:''[^']*+)*+'"
 # These classes list ASCII characters only, since a range that spans Unicode takes milliseconds to compile.
 _WORD_START = r"[^\0-@\[-^`{-\x7f]"  # A letter, an underscore, or anything beyond ASCII.
 _WORD_PART = r"[^\0-#%-/:-@\[-^`{-\x7f]"  # Also a digit or a dollar sign.
 _PUNCTUATION = r"[\0-!#%&(-,:->@\\-^`{-\x7f]"  # All else, but for quotes and - / . [ ?
-_UNSIGNED = r"(?:\d++(?:\.\d*+)?+|\.\d++)(?:e[-+]?\d++)?+"
-NUMBER = rf"-?{_UNSIGNED}"
 
 # A minus sign belongs to the number only where it cannot be a subtraction.
 _SIGN = r"-(?:(?<=[(,=<>\[*/+]-)|(?<=[(,=<>\[*/+]\s-)|(?<=\b(?:then|else|when)\s-)|(?<=\band\s-)|(?<=\bbetween\s-))"
-_NUMBER_TOKEN = rf"(?:{_SIGN})?{_UNSIGNED}(?!{_WORD_PART}|[.'])"
+_NUMBER_TOKEN = rf"(?:{_SIGN})?{UNSIGNED}(?!{_WORD_PART}|[.'])"
 # As people write an item, or as a parameter's value is written out.
 _BARE_ITEM = rf"(?:{STRING}(?:::[a-z]++)?+|{NUMBER}|(?:date|timestamp)\s++{STRING}|cast\({NUMBER}\ as\ [a-z]++\))"
 _ITEM = rf"\s*+(?:{_BARE_ITEM}|\({_BARE_ITEM}\))\s*+"

@@ -23,6 +23,13 @@ StatementKind = Literal["query", "script", "begin", "commit", "rollback", "check
 TRANSACTION_CONTROL = ("begin", "commit", "rollback")
 
 
+class Preparation(NamedTuple):
+    """What a name stands for after `PREPARE` or `DEALLOCATE`. None is any name, and a text that is gone or unknown."""
+
+    name: str | None
+    sql: str | None
+
+
 class StatementEffect(NamedTuple):
     """All that a statement may do. It may overstate anything but `statements`."""
 
@@ -34,6 +41,10 @@ class StatementEffect(NamedTuple):
     exposes: bool = False  # It may start an extension that opens connections of its own.
     makes_trigger: bool = False
     changes_macros: bool = False
+    embeds_query: bool = False  # It may be a write around a query, such as CREATE TABLE AS.
+    is_query_like: bool = False  # Though its kind is not "query", users take it for one, so it gets a decision.
+    executes: bool = False  # It is an EXECUTE.
+    preparations: tuple[Preparation, ...] = ()
 
 
 def changes_schema(writes: Container[Write]) -> bool:
