@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import massively_duck
+from massively_duck.session import background_planning, handover
 from tests.oracle import Pair
 
 SET_UP = """
@@ -200,3 +201,14 @@ def test_explain_is_duckdbs_own(pair):
         ((key, plan),) = pair.ours.execute(sql).fetchall()
         assert key == "analyzed_plan" and "Ungrouped Aggregate" in plan and "massively_duck" not in plan
         assert (pair.ours.last_decision.sql, pair.ours.last_decision.reason) == (sql, "statement")
+
+
+def test_auto_plans_an_execute_in_the_background(monkeypatch):
+    monkeypatch.setattr(handover, "_is_worth_it", lambda *_: True)
+    monkeypatch.setattr(background_planning, "is_tiny", lambda rows: False)
+    with Pair("none", "auto") as pair:
+        pair.run(SET_UP)
+        decision = pair.check("EXECUTE echo(1, 2)", "duckdb")
+        assert decision.sql == "EXECUTE echo(1, 2)" and "zonemap" in decision.estimates_ms
+        pair.ours.configure(route="zonemap")
+        pair.check("EXECUTE echo(1, 2)", "zonemap")
