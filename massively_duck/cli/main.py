@@ -72,7 +72,7 @@ def shell(
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
     program: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python script, or a command such as dbt.")],
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed on as they are.")] = None,
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="ARGS", help="Passed on as they are.")] = None,
     is_module: Annotated[bool, typer.Option("-m", help="SCRIPT is a module, as with python -m.")] = False,
     device: Annotated[str | None, typer.Option(help="auto, cuda, cuda:N, cpu, emulator or none.")] = None,
     route: Annotated[str | None, typer.Option(help="auto, zonemap, kernel or duckdb.")] = None,

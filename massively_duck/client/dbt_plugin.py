@@ -6,6 +6,7 @@ from typing import Any
 
 from dbt.adapters.duckdb.plugins import BasePlugin
 
+from massively_duck.client import summary
 from massively_duck.client.activation import install
 
 
@@ -16,3 +17,4 @@ class Plugin(BasePlugin):  # type: ignore[misc]
         # `plugin_config` also holds the profile's `settings`, where `memory_limit` is DuckDB's own.
         entry = next(entry for entry in self.creds.plugins if entry.module == "massively_duck")
         install(**entry.config or {})
+        summary.print_at_exit()

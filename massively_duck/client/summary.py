@@ -1,4 +1,4 @@
-"""Counts the routes that a process's queries took, for the lines that `massively-duck run` prints at its exit."""
+"""Counts the routes that a process's queries took, for the lines that `run` and the dbt plugin print at its exit."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from massively_duck.routing.decision import DUCKDB, KERNEL, Decision
 # Cells that are given the decisions of every connection opened from now on, as `Session.decision_cells` are.
 watchers: list[Tally] = []
 
-_ADVICE = "To see why, and what would help, add --decision-log FILE and then run `massively-duck report FILE`."
+_ADVICE = (
+    "Only data that is queried many times is worth loading.",
+    "To see what would help, set MASSIVELY_DUCK_DECISION_LOG=FILE and then run `massively-duck report FILE`.",
+)
 
 
 class Tally:
@@ -37,12 +40,15 @@ class Tally:
         lines = [f"{accelerated} of {accelerated + declined} aggregate queries accelerated{_listed(self.accelerated)}."]
         if declined:
             lines.append(f"DuckDB answered {declined}{_listed(self.declined)}.")
-        if declined > accelerated and not os.environ.get("MASSIVELY_DUCK_DECISION_LOG"):
-            lines.append(_ADVICE)
+        if declined and not accelerated:
+            lines += _ADVICE
         return lines if accelerated or declined else []
 
 
 def print_at_exit() -> None:
+    """Only at a terminal, unless MASSIVELY_DUCK_SUMMARY says otherwise, so that captured output is the program's."""
+    if watchers or os.environ.get("MASSIVELY_DUCK_SUMMARY", str(int(os.isatty(2)))) != "1":
+        return
     tally = Tally()
     watchers.append(tally)
     atexit.register(lambda: sys.stderr.writelines(f"massively-duck: {line}\n" for line in tally.lines()))

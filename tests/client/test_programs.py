@@ -79,13 +79,13 @@ def routes_of_sums(log):
     return [decision["route"] for decision in decisions if "sum(" in decision.get("sql", "").lower()]
 
 
-def output_of(command, folder, *paths):
+def errors_of(command, folder, *paths):
     """It runs with its home in `folder`, and with usage reports and update checks off."""
-    variables = {"HOME": str(folder), "DO_NOT_TRACK": "1", "MARIMO_SKIP_UPDATE_CHECK": "1"}
+    variables = {"HOME": str(folder), "DO_NOT_TRACK": "1", "MARIMO_SKIP_UPDATE_CHECK": "1", "MASSIVELY_DUCK_SUMMARY": "1"}
     variables["PYTHONPATH"] = os.pathsep.join(map(str, [Path(__file__).parents[2], *paths]))
     done = subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return done.stderr
 
 
 def test_ibis_by_connect(database, installed, log):
@@ -126,7 +126,7 @@ def test_streamlit(database, installed, log, monkeypatch):
 def test_marimo(tmp_path, log):
     (tmp_path / "notebook.py").write_text(MARIMO_NOTEBOOK)
     # An export runs the cells in a kernel of marimo's, in a process of its own, as the editor does.
-    output_of([*RUN, "--decision-log", log, "marimo", "export", "html", "notebook.py", "-o", "page.html"], tmp_path)
+    errors_of([*RUN, "--decision-log", log, "marimo", "export", "html", "notebook.py", "-o", "page.html"], tmp_path)
     assert str(TOTALS) in (tmp_path / "page.html").read_text()
     assert routes_of_sums(log) == ["kernel"]
 
@@ -144,7 +144,7 @@ def test_dbt(way, database, tmp_path, log):
     profiles = json.dumps({"shop": {"target": "dev", "outputs": {"dev": profile}}})
     for name, text in {**DBT_PROJECT, "profiles.yml": profiles}.items():
         (tmp_path / name).write_text(text)
-    output_of([*command, DBT / "bin/dbt", "run"], tmp_path, DBT)
+    assert "accelerated (kernels on cpu: 1)" in errors_of([*command, DBT / "bin/dbt", "run"], tmp_path, DBT)
     with duckdb.connect(database) as con:
         assert con.execute("FROM totals").fetchall() == TOTALS
     assert routes_of_sums(log) == ["kernel"]

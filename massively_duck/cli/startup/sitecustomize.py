@@ -57,8 +57,7 @@ def _install() -> None:
     from massively_duck.client import summary
 
     massively_duck.install()
-    if os.environ.get("MASSIVELY_DUCK_SUMMARY", str(int(os.isatty(2)))) == "1":
-        summary.print_at_exit()
+    summary.print_at_exit()
 
 
 sys.meta_path.insert(0, _Finder)
