@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ ZONE_MAPS = ("--device", "none", "--route", "zonemap", "--strict")
 
 SHOWS_ITSELF = """
 import sys
+import venv
 print(sys.argv, sys.path, __name__, __file__, __spec__ and __spec__.name, sorted(globals()), input())
 print(getattr(sys.modules.get("sitecustomize"), "MARK", None), "duckdb" in sys.modules)
 import duckdb
@@ -97,3 +99,21 @@ def test_a_bad_option_or_a_missing_script_is_named(tmp_path):
     status, output, errors = run(tmp_path, "--memory-limit", "lots", "main.py")
     assert (status, output) == (1, "") and "memory_limit must be" in errors
     assert run(tmp_path, "missing.py") == python(tmp_path, "missing.py")
+
+
+def test_a_python_that_lacks_the_package_says_so_and_goes_on(tmp_path):
+    venv.create(tmp_path / "other", symlinks=True)
+    (tmp_path / "other/duckdb.py").write_text("print('imported')")
+    other = tmp_path / "other/bin/python"
+    command = "cd other && PYTHONPATH=${PYTHONPATH%%:*} \"$0\" -c 'import duckdb'"  # Without the checkout on its path.
+    status, output, errors = run(tmp_path, "sh", "-c", command, other)
+    assert (status, output) == (0, "imported\n") and f"not installed for {other}" in errors
+
+
+@pytest.mark.gpu
+def test_a_spawned_child_has_the_gpu_and_a_forked_one_still_answers(tmp_path):
+    (tmp_path / "main.py").write_text(STARTS_CHILDREN.replace("last_decision.route", "last_decision.device"))
+    status, output, errors = run(tmp_path, "--route", "kernel", "main.py")
+    assert status == 3, errors
+    parent, forked, spawned = output.split()[:3]
+    assert parent.startswith("cuda") and spawned == parent != forked

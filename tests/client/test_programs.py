@@ -81,7 +81,12 @@ def routes_of_sums(log):
 
 def errors_of(command, folder, *paths):
     """It runs with its home in `folder`, and with usage reports and update checks off."""
-    variables = {"HOME": str(folder), "DO_NOT_TRACK": "1", "MARIMO_SKIP_UPDATE_CHECK": "1", "MASSIVELY_DUCK_SUMMARY": "1"}
+    variables = {
+        "HOME": str(folder),
+        "DO_NOT_TRACK": "1",
+        "MARIMO_SKIP_UPDATE_CHECK": "1",
+        "MASSIVELY_DUCK_SUMMARY": "1",
+    }
     variables["PYTHONPATH"] = os.pathsep.join(map(str, [Path(__file__).parents[2], *paths]))
     done = subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
