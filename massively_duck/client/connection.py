@@ -163,6 +163,13 @@ class Connection:
         """Fetches all the remaining rows of the result of `execute`."""
         return self._dispatcher.fetch_all()
 
+    def arrays(self) -> dict[str, Any] | None:
+        """Fetches the remaining rows as an array for each column: CuPy's on a CUDA device, and otherwise NumPy's."""
+        from massively_duck.client.arrays import of_execute  # It imports NumPy and PyArrow.
+
+        self._open_session()
+        return of_execute(self._dispatcher, self.description, self.fetch_arrow_table)
+
     def to_arrow_table(self, batch_size: int = native.BATCH_SIZE) -> pa.Table:
         warnings.warn(native.ARROW_TABLE_WARNING, UserWarning, stacklevel=2)
         return self.fetch_arrow_table(batch_size)

@@ -19,6 +19,7 @@ from massively_duck.client.on_demand import is_frame
 from massively_duck.native import BATCH_SIZE, CONSTRUCTORS
 from massively_duck.session.callers import callers_variable
 from massively_duck.session.query import KnownSchema, UserQuery
+from massively_duck.session.results.delivery import ARRAYS
 
 if TYPE_CHECKING:
     from massively_duck.session.dispatch import Dispatcher
@@ -104,6 +105,12 @@ class Relation(duckdb.DuckDBPyRelation):
 
     def _submit(self, format: str = "rows", batch_size: int = BATCH_SIZE) -> Any:
         return self._dispatcher.submit(self._query or self._as_query(), format, batch_size)
+
+    def arrays(self) -> dict[str, Any]:
+        """Runs the query, and gives an array for each column: CuPy's on a CUDA device, and otherwise NumPy's."""
+        from massively_duck.client.arrays import of_result  # It imports NumPy and PyArrow.
+
+        return of_result(self._dispatcher.session, self._submit(ARRAYS))
 
     def _as_query(self) -> UserQuery:
         schema = KnownSchema(self._bound_under, *self._schema)

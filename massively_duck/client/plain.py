@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from massively_duck import original
 from massively_duck.routing.decision import DUCKDB, Decision
 from massively_duck.routing.history import RECORD
 from massively_duck.session.options import Options
+from massively_duck.session.results.arrays import host_arrays
 
 DETAIL = (
     f"DuckDB {duckdb.__version__} differs from the version that this library was made for, so nothing is accelerated; "
@@ -60,11 +62,16 @@ class Connection:
     def fetch_record_batch(self, *batch_size: int) -> pa.RecordBatchReader:
         return self._raw.to_arrow_reader(*batch_size)
 
+    def arrays(self) -> dict[str, Any] | None:
+        with warnings.catch_warnings(action="ignore"):  # DuckDB advises a relation's Arrow over a connection's.
+            description, table = self._raw.description, self._raw.to_arrow_table()
+        return None if table is None else host_arrays(table, description or ())
+
     def configure(self, *, route: str | None = None, strict: bool | None = None) -> Self:
         Options.resolve(route=route, strict=strict)
         return self
 
-    def pin(self, table: object, columns: Sequence[str] | None = None) -> Self:
+    def pin(self, table: object, columns: Sequence[str] | None = None, *, frozen: bool = False) -> Self:
         return self
 
     def unpin(self, table: object = None) -> Self:

@@ -96,6 +96,21 @@ class Cuda(Device):
         self._streamed.take(nbytes)
         return Buffer(pinned.ptr, nbytes, self.name, Allocation(pinned, nbytes, self._streamed), streamed=True)
 
+    def new_array(self, rows: int, dtype: np.dtype[Any]) -> tuple[Any, Buffer]:
+        """From the user's own allocator, so that it outlives our pool."""
+        with self.context as context:
+            array = context.cupy.empty(rows, dtype)
+            # The allocator reuses a freed block at once, counting on the order of the user's stream.
+            context.cupy.cuda.get_current_stream().synchronize()
+        return array, Buffer(array.data.ptr, array.nbytes, self.name, array)
+
+    def adopt_array(self, array: NDArray[Any]) -> Any:
+        with self.context as context:
+            uploaded = context.cupy.empty(array.shape, array.dtype)
+            uploaded.set(array)
+            context.cupy.cuda.get_current_stream().synchronize()
+        return uploaded
+
     def staging(self, nbytes: int) -> NDArray[np.uint8]:
         """Pageable if no more can be pinned, which only makes its copies slower."""
         pinned = self._pin(lambda size: self._pinned_pool.malloc(size), nbytes)

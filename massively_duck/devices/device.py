@@ -193,6 +193,14 @@ class Device(ABC):
         """Uninitialised bytes, aligned to 256. Streamed ones lie on the host and outside the budget."""
 
     @abstractmethod
+    def new_array(self, rows: int, dtype: np.dtype[Any]) -> tuple[Any, Buffer]:
+        """An uninitialised array for the user to keep, outside the budget, and its bytes. Any stream may write them."""
+
+    @abstractmethod
+    def adopt_array(self, array: NDArray[Any]) -> Any:
+        """The same kind of array with these values, which any stream may read. It may be `array` itself."""
+
+    @abstractmethod
     def staging(self, nbytes: int) -> NDArray[np.uint8]:
         """Host memory that copies quickly to and from the device."""
 

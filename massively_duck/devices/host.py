@@ -116,6 +116,13 @@ class HostMemory(Device):
         address = memory.ctypes.data
         return Buffer(address + -address % _ALIGNMENT, nbytes, self.name, allocation, streamed)
 
+    def new_array(self, rows: int, dtype: np.dtype[Any]) -> tuple[Any, Buffer]:
+        array = np.empty(rows, dtype)
+        return array, Buffer(array.ctypes.data, array.nbytes, self.name, array)
+
+    def adopt_array(self, array: NDArray[Any]) -> Any:
+        return array
+
     def staging(self, nbytes: int) -> NDArray[np.uint8]:
         return np.empty(nbytes, np.uint8)
 

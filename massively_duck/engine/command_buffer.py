@@ -17,16 +17,20 @@ from massively_duck.codegen.arguments import Argument, Array, Constant, Derived,
 from massively_duck.devices import kernel
 from massively_duck.devices.device import Compiled, Launch, Stream
 from massively_duck.devices.memory import Buffer
+from massively_duck.engine.device_rows import DeviceRows
 from massively_duck.engine.launches import Setter, compiled_launch, fixed_launch, interpreted_launch
 from massively_duck.engine.memory_map import MemoryMap, Uploads, memories_of
 from massively_duck.engine.outcome import Outcome
 from massively_duck.engine.results import read_large_result, small_result
 from massively_duck.engine.workspace import Workspace
-from massively_duck.physical.plan import FixedStep, LaunchStep, PhysicalPlan, SortStep
+from massively_duck.physical.plan import FixedStep, LaunchStep, PhysicalPlan, ResultRegion, SortStep
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.names import TableName
 from massively_duck.storage.column import ZONE_ROWS, ResidentTable
+
+# Takes a result, its region and its number of rows.
+Keeper = Callable[[ResultRegion, Buffer, int], DeviceRows]
 
 
 class _Command(NamedTuple):
@@ -179,14 +183,16 @@ class CommandBuffer:
                 report += "// interpreted" if self.is_interpreted else launch.compiled.kernel.listing
             print(report, file=sys.stderr)
 
-    def outcome(self, workspace: Workspace, counts: Counts) -> Outcome:
-        """The rows of the last run, whose guards have held."""
+    def outcome(self, workspace: Workspace, counts: Counts, keep: Keeper | None = None) -> Outcome:
+        """The rows of the last run, whose guards have held. Without `keep` they come to the host."""
         rows, heap_used = (
             counts.guarded[self._rows_at][0],
             0 if self._heap_at is None else counts.guarded[self._heap_at][0],
         )
-        table: pa.Table
-        if self._small_result is not None:
+        table: pa.Table | DeviceRows
+        if keep is not None:
+            table = keep(self._result, self._region, rows)
+        elif self._small_result is not None:
             table = small_result(self._result, self._small_result, rows, heap_used)
         else:
             table = read_large_result(self._result, workspace, self._region, rows, heap_used)

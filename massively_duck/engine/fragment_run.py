@@ -6,6 +6,7 @@ import contextlib
 import time
 from collections.abc import Sequence
 from concurrent.futures import wait
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -15,7 +16,8 @@ from massively_duck.codegen.ir import Check
 from massively_duck.devices.device import Compiled
 from massively_duck.devices.kernel import Kernel
 from massively_duck.devices.memory import OutOfDeviceMemory
-from massively_duck.engine.command_buffer import CommandBuffer
+from massively_duck.engine.command_buffer import CommandBuffer, Keeper
+from massively_duck.engine.device_rows import CONVERT, ArrayRequest, device_rows
 from massively_duck.engine.interpreter import Interpreter
 from massively_duck.engine.memory_map import Uploads
 from massively_duck.engine.outcome import COMPILED, INTERPRETED, Outcome
@@ -65,11 +67,14 @@ class FragmentRun:
             if top_aggregate(plans.root) is None:
                 raise
 
-    def finish(self) -> Outcome:
-        """Waits for the rows. Raises `NotAccelerated` if a kernel's check has fired."""
+    def finish(self, arrays: ArrayRequest | None = None) -> Outcome:
+        """Waits for the rows. Raises `NotAccelerated` if a kernel's check has fired.
+
+        They stay on the device as `arrays`, unless they had to be computed in partitions.
+        """
         outcome = None
         try:
-            outcome = self._queued and self._until_guards_hold(self._queued)
+            outcome = self._queued and self._until_guards_hold(self._queued, arrays)
         except OutOfDeviceMemory:
             if top_aggregate(self._plans.root) is None:
                 raise
@@ -130,7 +135,7 @@ class FragmentRun:
         buffer.start(workspace, request.values, request.evaluator, trace)
         return _Queued(request, variant, plan, buffer)
 
-    def _until_guards_hold(self, queued: _Queued) -> Outcome:
+    def _until_guards_hold(self, queued: _Queued, arrays: ArrayRequest | None = None) -> Outcome:
         workspace = self._lease.workspace
         while True:
             request, variant, plan, buffer = queued
@@ -148,9 +153,13 @@ class FragmentRun:
             )
         variant.last_ms = ms
         variant.wants_refit = variant.refits < MOST_REFITS and not variant.feedback.suits(plan.guards)
-        outcome = buffer.outcome(workspace, counts)
+        outcome = buffer.outcome(workspace, counts, None if arrays is None else self._keeper(arrays))
         outcome.plan, outcome.tier = plan, INTERPRETED if buffer.is_interpreted else COMPILED
         return outcome
+
+    def _keeper(self, arrays: ArrayRequest) -> Keeper:
+        (convert,), cores = self._awaited([CONVERT], waits=True), self._request.evaluator.settings.threads
+        return partial(device_rows, request=arrays, workspace=self._lease.workspace, convert=convert, cores=cores)
 
     def _interprets(self, plan: PhysicalPlan) -> bool:
         interpreter = self._lease.interpreter

@@ -19,6 +19,7 @@ from massively_duck.devices.cache import cache_folder
 from massively_duck.devices.choose import open_device
 from massively_duck.devices.device import Compiled, Device
 from massively_duck.devices.memory import DeviceError
+from massively_duck.engine.device_rows import CONVERT
 from massively_duck.engine.outcome import COMPILED, INTERPRETED
 
 TIER_VARIABLE = "MASSIVELY_DUCK_TIER"
@@ -82,5 +83,5 @@ if __name__ == "__main__":
     if hasattr(os, "nice"):
         os.nice(19)
     opened = open_device(sys.argv[1], None)
-    for kernel in (*folds.KERNELS, interpreter_kernel()):
+    for kernel in (*folds.KERNELS, CONVERT, interpreter_kernel()):
         opened.compile(kernel).result()

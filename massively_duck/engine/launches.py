@@ -35,7 +35,7 @@ class PreparedLaunch(NamedTuple):
     image: NDArray[np.uint8] | None = None
 
 
-def _blocks(device: Device, kernel: Compiled, rows: int, threads: int, shared_bytes: int, cores: int) -> int:
+def grid_blocks(device: Device, kernel: Compiled, rows: int, threads: int, shared_bytes: int, cores: int) -> int:
     blocks = device.resident_blocks(kernel, threads, shared_bytes)
     if threads == 1:
         blocks = min(blocks, cores, -(-rows // _ROWS_A_CORE))
@@ -47,14 +47,14 @@ def compiled_launch(
 ) -> PreparedLaunch:
     device = workspace.device
     threads = device.shape.wide_threads if step.program.wide else device.shape.threads
-    blocks = _blocks(device, kernel, step.rows, threads, step.shared_bytes, cores)
+    blocks = grid_blocks(device, kernel, step.rows, threads, step.shared_bytes, cores)
     launch = device.prepare(kernel, values, blocks, threads, step.shared_bytes)
     return PreparedLaunch(launch, launch.setter)
 
 
 def fixed_launch(step: FixedStep, kernel: Compiled, values: list[Argument], device: Device, cores: int) -> Launch:
     threads = device.shape.threads
-    return device.prepare(kernel, values, _blocks(device, kernel, step.rows, threads, 0, cores), threads)
+    return device.prepare(kernel, values, grid_blocks(device, kernel, step.rows, threads, 0, cores), threads)
 
 
 def interpreted_launch(
@@ -74,7 +74,7 @@ def interpreted_launch(
         for offset, start in places:
             moved = struct.pack("<Q", int.from_bytes(packed, "little") + start) if start else packed
             image[offset : offset + len(moved)] = moved
-    blocks, registers = _blocks(device, interpreter, step.rows, shape.threads, code.shared_bytes, cores), None
+    blocks, registers = grid_blocks(device, interpreter, step.rows, shape.threads, code.shared_bytes, cores), None
     if shape.threads == 1 or code.register_bytes > _LOCAL_REGISTER_BYTES:
         blocks = min(blocks, shape.multiprocessors)
         nbytes = blocks * shape.threads * code.register_bytes

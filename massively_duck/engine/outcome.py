@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from massively_duck.engine.device_rows import DeviceRows
 from massively_duck.physical.plan import PhysicalPlan
 
 INTERPRETED, COMPILED = "interpreted", "compiled"
@@ -13,9 +14,9 @@ INTERPRETED, COMPILED = "interpreted", "compiled"
 
 @dataclass(slots=True)
 class Outcome:
-    """`table` has the columns c0, c1, ... in the order of the fragment's output."""
+    """`table` has the columns c0, c1, ... in the order of the fragment's output, unless arrays were asked for."""
 
-    table: pa.Table
+    table: pa.Table | DeviceRows
     rows_scanned: int = 0
     bytes_scanned: int = 0
     kernel_ms: float = 0.0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
+from massively_duck.engine.device_rows import ArrayRequest
 from massively_duck.engine.executor import Executor, Tables
 from massively_duck.engine.outcome import INTERPRETED, Outcome
 from massively_duck.engine.program import QueryProgram
@@ -20,6 +21,7 @@ class Job:
     by_zones: Sequence[bool]
     values: ParameterValues
     evaluator: Evaluator
+    arrays: ArrayRequest | None = None  # Of its one fragment.
 
 
 class QueryRun:
@@ -53,7 +55,7 @@ def _run(
             fragment.lower(executor, tables, values, evaluator)  # Which remembers a decline.
         with executor.start(fragment.plans, tables, values, evaluator, waits) as run:
             yield
-            outcome = run.finish()
+            outcome = run.finish(job.arrays)
         assert outcome.plan is not None
         fragment.keep_steps(outcome.plan)
         tier = tier if tier == INTERPRETED else outcome.tier

@@ -16,7 +16,7 @@ from massively_duck.plan.arrays import to_arrow, validity
 Bytes = NDArray[np.uint8]
 
 
-def _spans(result: ResultRegion, rows: int, heap_used: int) -> Iterator[tuple[int, int]]:
+def spans_of(result: ResultRegion, rows: int, heap_used: int) -> Iterator[tuple[int, int]]:
     """The start and size of each stretch of the region that was written."""
     if result.heap_used is not None:
         yield result.heap_start, heap_used
@@ -28,24 +28,24 @@ def _spans(result: ResultRegion, rows: int, heap_used: int) -> Iterator[tuple[in
 
 def small_result(result: ResultRegion, region: Bytes, rows: int, heap_used: int) -> pa.Table:
     """Its bytes are copied, because the next query overwrites them."""
-    return _table(result, [region[at : at + size].copy() for at, size in _spans(result, rows, heap_used)], rows)
+    return table_of(result, [region[at : at + size].copy() for at, size in spans_of(result, rows, heap_used)], rows)
 
 
 def read_large_result(
     result: ResultRegion, workspace: Workspace, region: Buffer, rows: int, heap_used: int
 ) -> pa.Table:
     """Reads back just what was written, which may be far less than there was room for."""
-    spans, stream, parts, used = list(_spans(result, rows, heap_used)), workspace.stream, [], 0
+    spans, stream, parts, used = list(spans_of(result, rows, heap_used)), workspace.stream, [], 0
     is_small = sum(size for _, size in spans) <= SMALL_RESULT_BYTES
     for start, size in spans:
         parts.append(workspace.inbox[used : used + size] if is_small else workspace.device.staging(size))
         stream.read_into(parts[-1], region.slice(start, size))
         used += size
     stream.synchronize()
-    return _table(result, [part.copy() for part in parts] if is_small else parts, rows)
+    return table_of(result, [part.copy() for part in parts] if is_small else parts, rows)
 
 
-def _table(result: ResultRegion, parts: Sequence[Bytes], rows: int) -> pa.Table:
+def table_of(result: ResultRegion, parts: Sequence[Bytes], rows: int) -> pa.Table:
     remaining = iter(parts)
     heap = None if result.heap_used is None else pa.py_buffer(next(remaining))
     arrays = [

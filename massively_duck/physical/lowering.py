@@ -16,7 +16,7 @@ from massively_duck.physical import appending, grouping, joining, ranking, scans
 from massively_duck.physical.builder import Circumstances, PlanBuilder
 from massively_duck.physical.delivery import deliver
 from massively_duck.physical.plan import PhysicalPlan
-from massively_duck.physical.windows.lowering import window
+from massively_duck.physical.windows.lowering import in_order, window
 from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import Expr, Parameter, Ref, parameters, with_values
@@ -37,6 +37,7 @@ from massively_duck.plan.operators import (
     Values,
     Window,
 )
+from massively_duck.plan.remainder import Sort
 from massively_duck.plan.traverse import expressions, map_expressions, nodes, rewrite
 from massively_duck.plan.types import BIGINT
 from massively_duck.storage.column import TableLayout
@@ -129,6 +130,8 @@ class _Lowering:
                 return self._without_ties(site, thresholds.top_k(plan, self._pipeline(node.input), node), node)
             case TopPerGroup():
                 return ranking.top_per_group(plan, site, self._pipeline(node.input), node, self._rows(node.input))
+            case Sort():
+                return in_order(plan, site, self._pipeline(node.input), node, self._rows(node.input))
             case Window():
                 return window(plan, site, self._pipeline(node.input), node, self._estimator)
         raise NotAccelerated("unsupported_operator", f"Kernels do not run {type(node).__name__}.")

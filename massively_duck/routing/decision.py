@@ -45,6 +45,7 @@ class Decision:
     compile_ms: float = 0.0
     load_ms: float = 0.0
     tier: str | None = None  # Of kernels: "interpreted" if any was, and else "compiled".
+    rows_on_device: bool = False  # Kernels made the result's arrays, which never passed through the host.
     # What loading and compiling are expected to cost, and how many more such queries would justify it.
     upfront_ms: float = 0.0
     queries_until_load: int | None = None
@@ -84,6 +85,7 @@ class Decision:
     def _facts(self) -> list[tuple[str, str]]:
         where = f" on {self.device}" if self.device else ""
         where += ", interpreted" * (self.tier == "interpreted")
+        where += ", rows kept there" * self.rows_on_device
         facts = [("route", f"{self.route}{where} [{self.reason}]"), ("why", self.detail)]
         if self.estimates_ms:
             ranked = sorted(self.estimates_ms.items(), key=lambda item: item[1])

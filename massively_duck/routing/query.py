@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from massively_duck.engine.device_rows import ArrayRequest
     from massively_duck.plan.evaluator import Evaluator
     from massively_duck.plan.expressions import ParameterValues
     from massively_duck.plan.names import TableName
@@ -25,3 +26,4 @@ class PlannedQuery:
     route: str
     values: ParameterValues = ()
     is_direct: bool = False  # The caller takes the rows as Arrow, however many they are, without DuckDB reading them.
+    arrays: ArrayRequest | None = None  # Kernels are to leave the rows on the device.

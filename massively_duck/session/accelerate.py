@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import duckdb
@@ -16,9 +17,11 @@ from massively_duck.routing.decision import Decision
 from massively_duck.routing.query import PlannedQuery
 from massively_duck.session.binding.binder import SessionBinder
 from massively_duck.session.cache.protocols import WrongPlan
+from massively_duck.session.on_device import array_plan, description_of, was_refused
 from massively_duck.session.planning import cached_plan, current_plan
 from massively_duck.session.query import UserQuery
-from massively_duck.session.results.delivery import ARROW, EXECUTE, Delivery
+from massively_duck.session.results.arrays import DeviceResult
+from massively_duck.session.results.delivery import ARRAYS, ARROW, EXECUTE, Delivery
 from massively_duck.session.results.held import HeldResult
 from massively_duck.session.results.result_scan import Staged, ordering_of
 from massively_duck.session.session import Session
@@ -28,6 +31,7 @@ from massively_duck.sources.freshness.effect import StatementEffect
 from massively_duck.sources.validation import Validation
 
 if TYPE_CHECKING:
+    from massively_duck.engine.device_rows import ArrayRequest, DeviceRows
     from massively_duck.routing.prepared import Prepared
     from massively_duck.session.cache.plan_cache import Planned
 
@@ -55,6 +59,10 @@ class Attempt:
     binder: SessionBinder | None = None
     tables: list[pa.Table] | None = None
     has_started: bool = False  # The rest of the query has been given to DuckDB, so a failure is the statement's own.
+    wants_arrays: bool = False  # The caller has asked for them, or is expected to.
+    is_execute: bool = False  # Set only with `wants_arrays`.
+    must_discard: bool = False  # DuckDB may still hold the result of an earlier `execute`.
+    on_device: DeviceRows | None = None  # In place of `tables`, which is then empty.
 
     def accelerate(
         self, effect: StatementEffect, plain: Callable[[Any, Any], Any], must_discard: bool
@@ -66,6 +74,9 @@ class Attempt:
         if database.providers.abandoned:
             database.providers.sweep()
         try:
+            self.is_execute = database.expects_arrays and self.delivery is EXECUTE and effect.kind == "query"
+            self.wants_arrays = self.is_execute or self.delivery.format is ARRAYS
+            self.must_discard = must_discard and not self.may_hold
             if self.may_hold and must_discard:
                 session.connection.discard_result()
             if effect.kind != "query":
@@ -113,7 +124,10 @@ class Attempt:
             self.query = query if sql == query.sql else query.with_text(sql)
 
     def held(self) -> HeldResult:
-        return HeldResult(self.result, self.record, self.execute_again)
+        result = self.result
+        if self.on_device is not None:  # Not `self.result`, or a reference cycle would keep the device's memory.
+            result = DeviceResult(self.on_device, result.description, partial(self._deliver_again, ARROW))
+        return HeldResult(result, self.record, partial(self._deliver_again, EXECUTE))
 
     def run(self) -> None:
         for attempt in range(ATTEMPTS):
@@ -122,9 +136,16 @@ class Attempt:
             self.result = self.decision = self.refusal = None
         raise NotAccelerated("source_changed", "The query's tables kept changing while it ran.")
 
-    def execute_again(self) -> Any:
-        """Makes the same rows the connection's own result. Only for a query that leaves DuckDB no table to read."""
-        return self.session.result_scan.run(self._stage(EXECUTE), EXECUTE)
+    def _deliver_again(self, delivery: Delivery) -> Any:
+        """The same rows in another form. Only for a query that leaves DuckDB no table to read."""
+        scan, rows = self.session.result_scan, self.on_device
+        if rows is not None:
+            assert self.decision is not None and scan.executed is not None
+            if rows.columns:
+                scan.executed.expects_arrays = self.decision.rows_on_device = False
+            self.tables, self.on_device = [rows.download()], None
+            rows.forget()
+        return scan.run(self._stage(delivery), delivery)
 
     def _plan(self, validation: Validation, may_trust: bool) -> tuple[Planned[Prepared], SessionBinder]:
         """A cached plan is taken on trust, which `validation` confirms later. Only a bind needs a refresh first."""
@@ -144,6 +165,8 @@ class Attempt:
     def _stage(self, delivery: Delivery) -> Staged:
         planned, binder, counts = self.planned, self.binder, not self.session.database.freshness.is_private
         assert planned is not None and binder is not None and self.tables is not None
+        if self.on_device is not None:
+            return Staged("", result=DeviceResult(self.on_device, description_of(planned), None))
         scope = binder.own_scope
         return self.session.result_scan.stage(planned, self.tables, delivery, scope, binder.evaluator, counts)
 
@@ -156,7 +179,10 @@ class Attempt:
             session.prepared.confirm(self.query.execute, self.query.sql)
         if self.may_hold:
             self.delivery = EXECUTE if planned.binding.scans.from_items else ARROW
-        functions_stand = self._compute(planned, binder, validation)
+        if self.wants_arrays:
+            functions_stand = self._compute_for_arrays(planned, binder, validation)
+        else:
+            functions_stand = self._compute(planned, binder, validation)
         if self.tables is None:
             refusal = self.refusal
             if refusal and may_trust and not binder.suits(planned.binding.plan):
@@ -169,22 +195,51 @@ class Attempt:
         is_current = functions_stand and validation.columns_stand(any_was_loaded=generation != residency.generation)
         return is_current and self._deliver(validation)
 
-    def _compute(self, planned: Planned[Prepared], binder: SessionBinder, validation: Validation) -> bool:
+    def _compute_for_arrays(self, planned: Planned[Prepared], binder: SessionBinder, validation: Validation) -> bool:
+        """As `_compute`, but the rows are left `on_device` where that can be done."""
+        session, prepared, self.on_device = self.session, planned.binding.prepared, None
+        if self.is_execute:
+            session.result_scan.executed = prepared
+            self.delivery = self.delivery if self.may_hold else EXECUTE
+            if session.is_shared or not prepared.expects_arrays:  # A shared one's owner may fetch from it directly.
+                return self._compute(planned, binder, validation)
+        whole = array_plan(planned, session.route, binder.evaluator, self.is_execute)
+        if whole is None:
+            return self._compute(planned, binder, validation)
+        if self.is_execute and self.must_discard:
+            session.connection.discard_result()
+        functions_stand = self._compute(whole.planned, binder, validation, whole.request)
+        assert self.decision is not None
+        if self.tables is None and whole.planned is not planned and was_refused(self.decision):
+            return self._compute(planned, binder, validation)
+        self.planned = whole.planned
+        if self.tables is not None and self.decision.rows_on_device:
+            self.on_device, self.delivery = self.tables.pop(), ARROW if self.is_execute else self.delivery
+        return functions_stand
+
+    def _compute(
+        self,
+        planned: Planned[Prepared],
+        binder: SessionBinder,
+        validation: Validation,
+        arrays: ArrayRequest | None = None,
+    ) -> bool:
         """Sets `decision`, `tables` and `refusal`. False if a function that the plan calls has been overloaded."""
         session, (binding, values), evaluator = self.session, planned, binder.evaluator
         signatures, confirm = binding.assumptions.signatures, session.overloads.confirm
         ordered = ordering_of(binding, evaluator) if self.delivery.takes_arrow else None
         direct = ordered[0] if ordered and ordered[0].picks else None
-        is_direct, functions_stand = direct is not None and not direct.keys, None
+        is_direct, functions_stand = arrays is not None or (direct is not None and not direct.keys), None
         sources = validation.open(binding.scans.needs, binding.scans.leftovers)
         try:
-            query = PlannedQuery(binding.prepared, self.statement, sources, evaluator, session.route, values, is_direct)
+            prepared, route = binding.prepared, session.route
+            query = PlannedQuery(prepared, self.statement, sources, evaluator, route, values, is_direct, arrays)
             with session.database.start(query) as execution:
                 if execution.is_running and signatures:
                     with suppress(duckdb.Error):  # It is met again below.
                         functions_stand = confirm(session.connection, signatures, validation.solitude)
                 # A direct result has no statement to carry the validation.
-                if execution.is_running and ordered and (direct or binding.projection):
+                if execution.is_running and (arrays or (ordered and (direct or binding.projection))):
                     validation.check_early()
                 self.decision, self.tables, self.refusal = execution.finish()
         finally:

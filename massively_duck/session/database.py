@@ -63,6 +63,7 @@ class Database:
         self.forked = False
         self.options = options
         self.freshness = Freshness(root, is_private=is_private, is_shared=is_shared)
+        self.expects_arrays = False  # The result of an `execute` has been fetched with `arrays()`.
         self.has_udfs = False  # Those of the SQL functions.
         self.before_transaction: Callable[[Database], None] = lambda _: None
         self.sessions: weakref.WeakSet[object] = weakref.WeakSet()  # Those that are open.

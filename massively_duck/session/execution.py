@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from time import perf_counter
 from typing import NamedTuple
 
 import duckdb
 import pyarrow as pa
 
+from massively_duck.engine.device_rows import DeviceRows
 from massively_duck.engine.outcome import INTERPRETED
 from massively_duck.engine.query_run import QueryRun
 from massively_duck.plan.decline import NotAccelerated
@@ -28,7 +30,7 @@ class ExecutionResult(NamedTuple):
     """`tables` holds each fragment's rows, or is None if DuckDB must answer. `refusal` is why a named route did not."""
 
     decision: Decision
-    tables: list[pa.Table] | None = None
+    tables: list[pa.Table | DeviceRows] | None = None
     refusal: NotAccelerated | None = None
 
 
@@ -114,6 +116,7 @@ class Execution:
             decision.compile_ms += outcome.compile_ms
             if outcome.tier is not None and decision.tier != INTERPRETED:
                 decision.tier = outcome.tier
+        decision.rows_on_device = type(tables[0]) is DeviceRows
         decision.steps = self._job.program.steps(self._job.by_zones)
         observation: Observation = decision.observation
         if self._router.engine.prefetcher.is_busy:
@@ -138,6 +141,8 @@ class Execution:
         tables = self._current_tables(estimate, choice)
         is_first = choice.route == KERNEL and not job.program.has_run
         decision.observation = Observation(prepared, estimate, choice, perf_counter(), True, is_first)
+        # Not in `self._job`, which may be rehearsed in the background.
+        job = job if query.arrays is None else replace(job, arrays=query.arrays)
         self._run = engine.start(job, tables, choice.waits_for_compiler)
         self.is_running = True
 

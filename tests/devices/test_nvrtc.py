@@ -12,6 +12,7 @@ from massively_duck.codegen.interpreter.opcodes import interpreter_kernel
 from massively_duck.devices import nvrtc
 from massively_duck.devices.cache import cache_folder
 from massively_duck.devices.load_kernels import ENCODE, RECODE
+from massively_duck.engine.device_rows import CONVERT
 from massively_duck.devices.memory import CompileFailed, DeviceMissing
 from tests.oracle import Pair, skip_outside_ci
 
@@ -45,7 +46,7 @@ def sources():
         for sql in QUERIES:
             pair.check(sql)
     generated = (path.read_text() for path in (cache_folder() / "kernels").glob("*.cu"))
-    found = {RECODE.source, ENCODE.source, *(kernel.source for kernel in folds.KERNELS), *generated}
+    found = {RECODE.source, ENCODE.source, CONVERT.source, *(kernel.source for kernel in folds.KERNELS), *generated}
     return sorted(found - {interpreter_kernel().source})
 
 

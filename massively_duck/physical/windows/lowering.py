@@ -15,8 +15,9 @@ from massively_duck.physical.windows.functions import FUNCTIONS
 from massively_duck.physical.windows.orders import AS_THEY_ARE, Calls, Order, divide, order_of, sort
 from massively_duck.physical.windows.sorted_rows import SortedRows
 from massively_duck.plan.cardinality import Estimator
-from massively_duck.plan.expressions import Expr
+from massively_duck.plan.expressions import Expr, refs
 from massively_duck.plan.operators import Aggregate, Join, JoinKey, Node, Window
+from massively_duck.plan.remainder import Sort
 
 _DEFINITIONS = FUNCTIONS | AGGREGATES
 # A sort moves every row of its source, wanted or not. Under this share of wanted rows, they are written out first.
@@ -28,8 +29,7 @@ def window(plan: PlanBuilder, site: Hashable, source: Pipeline, node: Window, es
     rows, present = estimator.rows(node.input), order_of(node.input)
     lookups, sorts = divide(node.calls, present)
     columns, input_site = list(node.input.output), (site, "input")
-    is_sparse = source.steps and plan.expected(input_site, rows) < _SPARSE_SHARE * source.extent.rows
-    if node.calls and (source.expands or is_sparse):
+    if node.calls and _is_written_first(plan, input_site, source, rows):
         source, present = materialise(plan, input_site, source, columns, rows), None
     for number, (keys, calls) in enumerate(lookups.items()):
         source = _look_up(plan, (site, number), source, node.input, keys, calls, estimator)
@@ -42,6 +42,18 @@ def window(plan: PlanBuilder, site: Hashable, source: Pipeline, node: Window, es
         source, present = _over_sorted_rows(plan, source, order, calls), order
         columns += (ref for ref, _ in calls)
     return source
+
+
+def in_order(plan: PlanBuilder, site: Hashable, source: Pipeline, node: Sort, rows: float) -> Pipeline:
+    """A query's last ORDER BY. The rows come out with no steps left, so the result keeps their order."""
+    input_site, order = (site, "input"), Order((), tuple(key for key in node.order if refs(key.expr)))
+    if _is_written_first(plan, input_site, source, rows):
+        source = materialise(plan, input_site, source, node.output, rows)
+    return sort(plan, (site, "sort"), input_site, source, order, node.output, rows)
+
+
+def _is_written_first(plan: PlanBuilder, site: Hashable, source: Pipeline, rows: float) -> bool:
+    return source.expands or (bool(source.steps) and plan.expected(site, rows) < _SPARSE_SHARE * source.extent.rows)
 
 
 def _over_sorted_rows(plan: PlanBuilder, source: Pipeline, order: Order, calls: Calls) -> Pipeline:

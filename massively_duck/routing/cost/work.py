@@ -26,6 +26,7 @@ from massively_duck.plan.operators import (
     TopPerGroup,
     Window,
 )
+from massively_duck.plan.remainder import Sort
 from massively_duck.plan.traverse import expressions
 from massively_duck.routing.cost.table_facts import TableFacts
 from massively_duck.sources.source import Source
@@ -139,7 +140,7 @@ class _Counter:
             case TopK():
                 self.units["operation"] += self.rows(node.input) * len(node.order)
                 self.work.pipelines += 1
-            case TopPerGroup():
+            case TopPerGroup() | Sort():
                 self.units["sorted_row"] += self.rows(node.input)
                 self.work.pipelines += 2
             case Window():

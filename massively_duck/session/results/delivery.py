@@ -20,3 +20,10 @@ class Delivery(NamedTuple):
 
 EXECUTE = Delivery("execute")
 ARROW = Delivery("arrow")
+
+
+class _ArrowUnlessOnDevice(str):
+    """Equal to "arrow", which is what `arrays()` asks for wherever kernels cannot leave the rows on the device."""
+
+
+ARRAYS: str = _ArrowUnlessOnDevice("arrow")

@@ -1,4 +1,4 @@
-"""The result of `execute`, held as Arrow instead of being given to DuckDB, for as long as no fetch needs DuckDB."""
+"""The result of `execute`, held as Arrow or on the device, for as long as no fetch needs DuckDB to have it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from massively_duck.session.workload import TemplateRecord
 
 
 class HeldResult:
-    """Made because its template's last result was fetched whole, as Arrow or as a few rows."""
+    """Made because its template's last result was fetched whole, as Arrow or as a few rows, or arrays are expected."""
 
     __slots__ = ("_execute", "_record", "is_fetched", "result")
 

@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from massively_duck.plan.expressions import Parameter, ParameterValues
     from massively_duck.plan.ordering import Ordering
     from massively_duck.plan.query import QueryPlan
+    from massively_duck.routing.prepared import Prepared
     from massively_duck.session.cache.plan_cache import Binding, Planned
+    from massively_duck.session.results.arrays import DeviceResult
 
 # A prepared call of a UDF beat an Arrow scan, which is bound and planned every time, up to 30,000 rows, the most that
 # were compared. This limit is a guess beyond that. It bounds what a connection holds until its next result.
@@ -46,7 +48,7 @@ class Staged(NamedTuple):
     sql: str
     parsed: duckdb.Statement | None = None
     counts: bool = False  # It tells the first UDF its own number.
-    result: ArrowResult | None = None
+    result: ArrowResult | DeviceResult | None = None
 
 
 class _Rendered(NamedTuple):
@@ -71,6 +73,7 @@ class ResultScan:
 
     def __init__(self, connection: CountedConnection, functions: ResultFunctions) -> None:
         self.could_be_held = False  # The last rows given to DuckDB were final, and few enough to convert in Python.
+        self.executed: Prepared | None = None  # The plan of the last `execute`, once arrays are expected of any.
         self._connection = connection
         self._functions = functions
         self._slots: list[Slot] = []
