@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
@@ -12,6 +13,7 @@ import duckdb
 from massively_duck import native
 from massively_duck.client import native_relation
 from massively_duck.client.appender import Appender
+from massively_duck.client.frozen_relations import FrozenRelations
 from massively_duck.client.on_demand import inspection, install_functions, is_frame
 from massively_duck.client.relations import relation
 from massively_duck.plan.names import folded
@@ -22,6 +24,7 @@ from massively_duck.session.options import parse_route, parse_strict
 from massively_duck.session.session import Session
 from massively_duck.session.text.classify import effect_of
 from massively_duck.sources.freshness.effect import ANYTHING, SCHEMA, StatementEffect, Write
+from massively_duck.sources.frozen import as_duckdb_reads
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -40,6 +43,7 @@ class Connection:
         self._session = session
         self._raw = session.connection.raw
         self._dispatcher = Dispatcher(session, install_functions)
+        self._frozen_relations = FrozenRelations(self._dispatcher)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -84,6 +88,8 @@ class Connection:
 
     def sql(self, query: duckdb.Statement | str, *, alias: str = "", params: object = None) -> duckdb.DuckDBPyRelation:
         """A lazy relation for a query. Any other statement runs now."""
+        if self._session.connection.frozen:
+            return self._frozen_relations.relation(query, alias, params)  # type: ignore[no-any-return]
         return relation(self._dispatcher, query, alias, params)  # type: ignore[no-any-return]
 
     query = from_query = sql
@@ -116,9 +122,13 @@ class Connection:
 
     def register(self, view_name: str, python_object: object) -> Self:
         session = self._session
-        self._perform(_REGISTER, lambda: self._raw.register(view_name, python_object))
+        is_known = is_frame(python_object) and not session.tracker.is_in_transaction
+        source = as_duckdb_reads(python_object) if is_known else python_object
+        self._perform(_REGISTER, lambda: self._raw.register(view_name, source))
         session.frames.pop(view_name.lower(), None)
-        if is_frame(python_object) and not session.tracker.is_in_transaction:
+        if source is not python_object:  # A frame is known only while it lives, so it lives as long as its view.
+            weakref.finalize(source, id, python_object)
+        if is_known:
             with suppress(duckdb.Error, IndexError):
                 # The plain connection's owner may register something else under this name, such as a stream.
                 sql = session.connection.rows(_VIEW_SQL, [view_name])[0][0] if session.is_shared else None
@@ -228,9 +238,12 @@ class Connection:
             session.strict = session.strict if new_strict is None else new_strict
         return self
 
-    def pin(self, table: object, columns: Sequence[str] | None = None) -> Self:
-        """Loads a table, view, file, relation or data frame now, and exempts it from eviction."""
-        inspection().pin(self._open_session(), table, columns)
+    def pin(self, table: object, columns: Sequence[str] | None = None, *, frozen: bool = False) -> Self:
+        """Loads a table, view, file, relation or data frame now, and exempts it from eviction.
+
+        `frozen` promises that a frame will not change in place, so that queries on it need not check.
+        """
+        inspection().pin(self._open_session(), table, columns, frozen)
         return self
 
     def unpin(self, table: object = None) -> Self:

@@ -20,6 +20,7 @@ from massively_duck.session.binding.bound_plan import bound_plan
 from massively_duck.session.binding.placeholders import Placeholders, operators
 from massively_duck.session.binding.scope import names_of, scope_of
 from massively_duck.session.binding.syntax import load_json
+from massively_duck.session.database import Database
 from massively_duck.session.obstacles import REQUESTED
 from massively_duck.session.planning import current_plan
 from massively_duck.session.query import UserQuery
@@ -27,7 +28,8 @@ from massively_duck.session.session import Session
 from massively_duck.session.settings import OF_ANSWERS, Values, set_statements
 from massively_duck.session.text.classify import effect_of
 from massively_duck.session.text.embedded import split_write, with_pivot_values
-from massively_duck.sources.providers.frame import is_frame
+from massively_duck.sources.connection import CountedConnection
+from massively_duck.sources.providers.frame import Frame, is_frame
 from massively_duck.sources.providers.provider import TableProvider
 from massively_duck.sources.snapshot import Snapshot
 
@@ -106,25 +108,46 @@ def explain(caller: Session, statement: str, parameters: object = None) -> Decis
     return decision
 
 
-def pin(caller: Session, table: object, columns: Sequence[str] | str | None) -> int:
-    """Returns the number of columns pinned."""
+def pin(caller: Session, table: object, columns: Sequence[str] | str | None, frozen: bool = False) -> int:
+    """Returns the number of columns pinned. A frame's last pin says whether it is frozen."""
     with _undisturbing(caller) as session:
-        needs, _held = _scans(session, table)
-        if session is not caller and any(provider.kind == "frame" for provider in needs):
+        scans = None if is_frame(table) else _scans(session, table)
+        frames = [table] if scans is None else [each.value() for each in scans[0] if isinstance(each, Frame)]
+        if frames and session is not caller:
             raise duckdb.ResourceInUseException("Fetch the rest of this connection's result before pinning a frame.")
-        if columns is not None:
-            needs = _only(needs, [columns] if isinstance(columns, str) else columns)
-        with closing(Snapshot(needs, session.tracker)) as snapshot:
-            for provider, source in zip(needs, snapshot.sources().values(), strict=True):
-                session.database.engine.residency.pin(
-                    source, needs[provider], session.settings.evaluator().check_interrupt
-                )
+        if frozen and not frames:
+            raise duckdb.InvalidInputException(
+                f"Invalid Input Error: frozen=True is for data frames, and {table} reads none. Pin it without: "
+                "changes to tables and files are noticed."
+            )
+        promises = session.connection.frozen
+        for frame in frames:
+            promises.freeze(frame, session.frames) if frozen else promises.thaw(frame)
+        try:
+            needs, _held = _scans(session, table) if frames or scans is None else scans
+            if columns is not None:
+                needs = _only(needs, [columns] if isinstance(columns, str) else columns)
+            _load_and_keep(session, needs)
+        except BaseException:
+            for frame in frames:
+                promises.thaw(frame)
+            raise
         return sum(map(len, needs.values()))
+
+
+def _load_and_keep(session: Session, needs: dict[TableProvider, frozenset[str]]) -> None:
+    database, check_interrupt = session.database, session.settings.evaluator().check_interrupt
+    with closing(Snapshot(needs, session.tracker)) as snapshot:
+        for columns, source in zip(needs.values(), snapshot.sources().values(), strict=True):
+            with database.router.timing_pin(source, columns):
+                database.engine.residency.pin(source, columns, check_interrupt)
 
 
 def unpin(caller: Session, table: object) -> None:
     database = caller.database
     if table is None:
+        for connection in _connections(database):
+            connection.frozen.clear()
         database.engine.unpin(None)
         return
     with _undisturbing(caller) as session:
@@ -136,7 +159,15 @@ def unpin(caller: Session, table: object) -> None:
             if not found:
                 raise
         for provider in found:
+            if isinstance(provider, Frame):
+                for connection in _connections(database):
+                    connection.frozen.thaw(provider.value())
             database.engine.unpin(provider.name)
+
+
+def _connections(database: Database) -> list[CountedConnection]:
+    with database.lock:
+        return [session.connection for session in database.sessions if isinstance(session, Session)]
 
 
 def resident(session: Session) -> pa.Table:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import re
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import duckdb
@@ -49,14 +50,16 @@ class Seam:
         return self._dispatcher.run_all_but_last(sql, values)[: 4 if with_statement else 3]
 
     def _bind(self, sql: Any, **options: Any) -> Any:
-        signature = self._raw._bind(sql, **options)
+        frozen, bind = self._dispatcher.session.connection.frozen, partial(self._raw._bind, sql, **options)
+        signature = frozen.with_stand_ins(getattr(sql, "query", sql), bind) if frozen else bind()
         if options.get("capture"):
             for name, handle in signature[5]:
                 self._remember(handle, callers_variable(name))
         return signature
 
     def _register_source(self, source: object, name: str | None = None) -> Any:
-        return self._remember(self._raw._register_source(source, name), source)
+        hold = self._dispatcher.session.connection.hold
+        return self._remember(hold(source) if name is None else self._raw._register_source(source, name), source)
 
     def _register_map(self, function: Any, schema: object, input_sql: str) -> Any:
         return self._remember_query(self._raw._register_map(function, schema, input_sql), input_sql)
@@ -65,10 +68,10 @@ class Seam:
         self._dispatcher.change_schema(lambda: self._raw._create_view(*arguments, **options))
 
     def _remember(self, handle: Any, source: Any) -> Any:
+        session = self._dispatcher.session
         if (query := native.relation_sql(source, self._raw)) is not None:
             self._remember_query(handle, query)
-        elif is_frame(source):
-            session = self._dispatcher.session
+        elif handle.name not in session.frames and is_frame(source):
             session.remember_frame(handle.name, source)
             weakref.finalize(handle, session.frames.pop, handle.name, None)
         return handle
@@ -174,6 +177,26 @@ def known_relation(dispatcher: Dispatcher, query: UserQuery, alias: str, schema:
     raw, values = dispatcher.session.connection.raw, query.parameters
     relation: Any = Relation._make(raw, step, alias=alias or None, params=values, schema=(schema[0], schema[1]))
     relation._dispatcher, relation._bound_under, relation._query, relation._version = dispatcher, None, query, -1
+    return relation
+
+
+def captures_of(relation: Any, sql: str) -> tuple[list[str], Any] | None:
+    """The variables that the relation of this one query has captured, if any, and its schema."""
+    is_of_sql = relation is not None and type(relation._step) is _relation.Sql and relation._step.text == sql
+    return ([name for name, _ in relation._captured], relation._schema) if is_of_sql and relation._captured else None
+
+
+def capture(relation: Any, variables: Mapping[str, object]) -> UserQuery:
+    """Has a known relation read these variables' frames as if a bind had captured them. Returns what it will run."""
+    relation._handles = tuple(map(Seam(relation._dispatcher)._register_source, variables.values()))
+    relation._captured = tuple((name, handle.name) for name, handle in zip(variables, relation._handles, strict=True))
+    query: UserQuery = relation._as_query()
+    relation._query = query
+    return query
+
+
+def with_schema(relation: Any, schema: tuple[list[str], list[Any]]) -> Any:
+    relation._schema = schema[0], schema[1]
     return relation
 
 

@@ -24,6 +24,7 @@ from massively_duck.routing.cost.estimate import Conditions, CostEstimate, Missi
 from massively_duck.routing.cost.recent_estimates import RecentEstimates
 from massively_duck.routing.decision import DUCKDB, KERNEL, ZONEMAP, Decision
 from massively_duck.routing.feedback import LOADING, OVERALL_LIMIT
+from massively_duck.routing.frozen_advice import suggest_freezing
 from massively_duck.routing.history import History
 from massively_duck.routing.learning import Learner
 from massively_duck.routing.logged_loads import missing_entry, table_entry
@@ -94,6 +95,8 @@ class Router:
         decision.upfront_ms, decision.queries_until_load = choice.upfront_ms, choice.queries_until_load
         if choice.route == KERNEL:
             decision.device = self.engine.device.name
+        if proof_ms:
+            suggest_freezing(decision, query)
         if estimate.missing and self._history.has_log:
             entry = missing_entry(query, estimate, choice, times, self.learner.corrections.overall[LOADING])
             decision.missing = entry and entry | self._circumstances()

@@ -5,12 +5,14 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import duckdb
 
 from massively_duck import native
+from massively_duck.sources.frozen import FrozenFrames
 from massively_duck.sources.statement_counter import StatementCounter
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ class CountedConnection:
         # True while we stand in for `execute`, which would itself discard an unfinished result.
         self.may_discard = False
         self.cursors_before = 0  # For a cursor, how many of ours were opened before it.
+        self.frozen = FrozenFrames()
         self._udfs: list[str] = []
         self._token = object()
         counter.connections.add(self._token)
@@ -45,6 +48,7 @@ class CountedConnection:
     def retire(self) -> None:
         """Stops counting the connection as ours. Must come before it closes."""
         self.counter.connections.discard(self._token)
+        self.frozen.clear()
 
     def close(self) -> None:
         self.retire()
@@ -123,7 +127,8 @@ class CountedConnection:
 
     def bind(self, sql: str, values: Any = None) -> tuple[list[str], list[Any]]:
         """A query's column names and types. Runs no statement, and a failure leaves a transaction alive."""
-        names, types, *_ = native.bind(self.raw, sql, values)
+        bind = partial(native.bind, self.raw, sql, values)
+        names, types, *_ = self.frozen.with_stand_ins(sql, bind) if self.frozen else bind()
         return names, types
 
     def check(self, sql: str) -> None:
@@ -140,7 +145,8 @@ class CountedConnection:
 
     def hold(self, frame: object) -> Any:
         """A handle whose `name` reads `frame` on this connection for as long as the handle lives."""
-        return native.register_source(self.raw, frame)
+        frozen = self.frozen.find(frame)
+        return frozen.handle(self.raw) if frozen else native.register_source(self.raw, frame)
 
     def hold_result(self, result: Any) -> Any:
         return native.register_result(self.raw, result)

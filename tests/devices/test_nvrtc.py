@@ -12,8 +12,8 @@ from massively_duck.codegen.interpreter.opcodes import interpreter_kernel
 from massively_duck.devices import nvrtc
 from massively_duck.devices.cache import cache_folder
 from massively_duck.devices.load_kernels import ENCODE, RECODE
-from massively_duck.engine.device_rows import CONVERT
 from massively_duck.devices.memory import CompileFailed, DeviceMissing
+from massively_duck.engine.device_rows import CONVERT
 from tests.oracle import Pair, skip_outside_ci
 
 SAMPLE = 8

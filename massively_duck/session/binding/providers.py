@@ -10,6 +10,7 @@ from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName, quote_name
 from massively_duck.session.session import Session
 from massively_duck.session.settings import OF_READERS, set_statements
+from massively_duck.sources.frozen import Capture
 from massively_duck.sources.providers.files import Files, ReaderCall
 from massively_duck.sources.providers.frame import Frame
 from massively_duck.sources.providers.table import Table
@@ -67,8 +68,12 @@ def files(session: Session, call: ReaderCall) -> Files:
 def frame(session: Session, value: Any, label: str, from_item: str) -> tuple[Frame, list[Any]]:
     database, key = session.database, (session.number, id(value))
     database.providers.sweep()
-    names, types = session.connection.bind(f"FROM {from_item}")
-    columns, known = sql_columns(names, types), database.providers.get(key)
+    frozen = session.connection.frozen.find(value)
+    capture = frozen.capture(from_item) if frozen else Capture()
+    if capture.schema is None:
+        names, types = session.connection.bind(f"FROM {from_item}")
+        capture.schema = sql_columns(names, types), types
+    (columns, types), known = capture.schema, database.providers.get(key)
     if not isinstance(known, Frame) or known.value() is not value:  # An earlier frame may have had this id.
         known = None
     if known is None or known.columns != columns:
@@ -80,6 +85,7 @@ def frame(session: Session, value: Any, label: str, from_item: str) -> tuple[Fra
         known = database.providers.add(key, Frame(database.providers.context, name, label, columns, reference))
         _own(session, known)
     known.from_item, known.rows = from_item, len(value)
+    known.kept_checksums = capture.checksums if frozen else None
     database.providers.use(known, session.number, session.tracker)
     return known, types
 

@@ -1,7 +1,8 @@
 """Arrow tables and pandas and Polars frames.
 
 Any of them can change in place, even an Arrow table, which may share its memory with a NumPy array. So a frame is a
-temporary table that is not monitored: every query that uses its resident columns pays for a checksum.
+temporary table that is not monitored: every query that uses its resident columns pays for a checksum, unless the frame
+is frozen.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ def is_frame(value: object) -> bool:
 
 
 class Frame(Table):
-    """A data frame. Each query sets `from_item` and `rows` anew, since it may know the frame by another name."""
+    """A data frame. Each query sets `from_item`, `rows` and `kept_checksums`, as it may know it by another name."""
 
     kind = "frame"
 

@@ -56,6 +56,7 @@ class Table(TableProvider):
         self.lineage = Lineage(self.write_times())
         self.threads = 1
         self.checked_under: object = None  # The catalog's version in which `columns` were last found right.
+        self.kept_checksums: Checksums | None = None  # Only of rows that cannot change, so that each is taken once.
         self._clock = -1
         self._read_lineage: int | None = None
         self._rows: tuple[WriteTimes, int] | None = None
@@ -127,7 +128,7 @@ class Table(TableProvider):
         return len(lineage.trusted) != len(lineage.claimed) and lineage.needs_checksum({ROWS, *columns})
 
     def proof_ms(self, columns: Collection[str], caller: Caller) -> float:
-        if not self.needs_checksum(columns):
+        if not self.needs_checksum(columns) or self.kept_checksums is not None:
             return 0.0
         cost_ms = CHECKSUM_STATEMENT_MS + self.estimated_rows(caller) * len(columns) * CHECKSUM_VALUE_MS / self.threads
         # A monitored table's checksum serves every query until the next invalidation, so no one query pays for it.
@@ -229,6 +230,23 @@ Needs = Sequence[tuple[Table, Collection[str]]]
 
 def checksums_of(needs: Needs, connection: CountedConnection) -> list[Checksums]:
     """The checksums of these columns as `connection` sees them, all on one snapshot."""
+    found = [_kept_checksums(table, columns) for table, columns in needs]
+    unknown = [place for place, checksums in enumerate(found) if not checksums]
+    if unknown:
+        for place, checksums in zip(unknown, _new_checksums([needs[at] for at in unknown], connection), strict=True):
+            found[place] = checksums
+            if (kept := needs[place][0].kept_checksums) is not None:
+                kept.update(checksums)
+    return found
+
+
+def _kept_checksums(table: Table, columns: Collection[str]) -> Checksums:
+    """Empty unless all are there."""
+    kept, wanted = table.kept_checksums, {ROWS, *columns}
+    return {column: kept[column] for column in wanted} if kept and wanted <= kept.keys() else {}
+
+
+def _new_checksums(needs: Needs, connection: CountedConnection) -> list[Checksums]:
     queries = [
         (checksum_query(table.from_item, table.typed(columns), table.has_rowid), tuple(columns))
         for table, columns in needs

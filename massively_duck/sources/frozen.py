@@ -1,0 +1,113 @@
+"""The data frames that one connection's user has promised not to change in place.
+
+DuckDB reads a frame as it was when it was registered or captured. So what is learnt of a frozen frame is kept for
+each *capture*: all that were made since the promise are alike, and each earlier one stands alone.
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from types import FrameType, FunctionType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from massively_duck import native
+
+if TYPE_CHECKING:
+    from massively_duck.plan.types import SqlType
+
+T = TypeVar("T")
+
+# The frames that are registered or captured, by the view's or the handle's name. A new one gets a new tuple.
+Known = Mapping[str, tuple["weakref.ref[Any]", object]]
+
+
+@dataclass(slots=True)
+class Capture:
+    """What is known of rows that cannot change."""
+
+    schema: tuple[Mapping[str, SqlType], list[Any]] | None = None  # Our types by name, and DuckDB's.
+    checksums: dict[str, str] = field(default_factory=dict)
+
+
+class FrozenFrame:
+    """It does not keep the frame alive."""
+
+    def __init__(self, frame: Any, known: Known, when_gone: Callable[[object], object]) -> None:
+        self.frame = weakref.ref(frame, when_gone)
+        self.shape = frame.shape
+        self._known = known
+        self._earlier = {name: (entry, Capture()) for name, entry in list(known.items()) if entry[0]() is frame}
+        self._since = Capture()
+        self._stand_in: Any = None
+        self._handle: Any = None
+
+    def capture(self, from_item: str) -> Capture:
+        """The one that this view or handle reads."""
+        if self._earlier:
+            name = _bare_name(from_item)
+            entry, capture = self._earlier.get(name, (None, self._since))
+            if entry is self._known.get(name):
+                return capture
+        return self._since
+
+    def stand_in(self) -> Any:
+        """Another object with the same rows, which DuckDB binds without converting any."""
+        if self._stand_in is None:
+            frame: Any = self.frame()
+            self._stand_in = as_duckdb_reads(frame)[:]
+        return self._stand_in
+
+    def handle(self, raw: object) -> Any:
+        if self._handle is None:
+            self._handle = native.register_source(raw, self.stand_in())
+        return self._handle
+
+
+class FrozenFrames(dict[int, FrozenFrame]):
+    """By the frame's `id`. An entry goes when its frame does, and so before another object can have that id."""
+
+    def freeze(self, frame: object, known: Known) -> None:
+        """Forgets what an earlier promise let it keep, since the frame may have changed in between."""
+        owner, key = weakref.ref(self), id(frame)
+        self[key] = FrozenFrame(frame, known, lambda _: (owner() or {}).pop(key, None))
+
+    def thaw(self, frame: object) -> None:
+        self.pop(id(frame), None)
+
+    def find(self, frame: Any) -> FrozenFrame | None:
+        """A frame that has gained or lost rows or columns has plainly changed, and is thawed."""
+        frozen = self.get(id(frame))
+        if frozen is None or frozen.shape == frame.shape:
+            return frozen
+        self.thaw(frame)
+        return None
+
+    def with_stand_ins(self, sql: str, function: Callable[[], T]) -> T:
+        """Calls a function that binds `sql`, in which DuckDB then finds the stand-in of each frozen variable."""
+        caller: FrameType | None = sys._getframe(1)
+        while caller is not None and str(caller.f_globals.get("__name__")).partition(".")[0] == "duckdb":
+            caller = caller.f_back
+        variables = {**caller.f_globals, **caller.f_locals} if caller else {}
+        for name, value in variables.items():
+            if id(value) in self and name in sql and (frozen := self.find(value)):
+                variables[name] = frozen.stand_in()
+        return FunctionType(_call.__code__, variables)(function)  # type: ignore[no-any-return]
+
+
+@lru_cache(maxsize=256)
+def _bare_name(from_item: str) -> str:
+    return native.name_parts(from_item)[-1].lower()
+
+
+def _call(__function: Callable[[], T]) -> T:
+    return __function()
+
+
+def as_duckdb_reads(frame: Any) -> Any:
+    """DuckDB converts a Polars frame to Arrow each time that it meets it, unless it is to refuse a column."""
+    is_polars = any(kind.__module__.startswith("polars.") for kind in type(frame).__mro__)
+    return frame.to_arrow() if is_polars and "Object" not in map(str, frame.dtypes) else frame
