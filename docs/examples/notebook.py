@@ -28,6 +28,6 @@ con.pin("trips")
 con.sql(BY_HOUR).show()
 print(con.last_decision)  # As a cell's last line, without `print`, it displays as a table.
 
-# %% Results are fetched as from DuckDB.
-by_hour = con.sql(BY_HOUR).fetchnumpy()
+# %% Take a result as arrays: CuPy's on a GPU, which `torch.from_dlpack` takes without a copy, and otherwise NumPy's.
+by_hour = con.sql(BY_HOUR).arrays()
 print("Busiest hour:", by_hour["hour"][by_hour["trips"].argmax()])

@@ -25,6 +25,7 @@ from massively_duck.session.binding.syntax import references
 from massively_duck.session.database import Database
 from massively_duck.session.dispatch import Dispatcher
 from massively_duck.session.query import UserQuery
+from massively_duck.session.results.delivery import Delivery
 from massively_duck.session.results.udfs import one_list
 from massively_duck.session.session import Session, open_sessions
 from massively_duck.session.settings import SETTINGS_LIST, as_values
@@ -150,7 +151,7 @@ def _as_text(connection: CountedConnection, handle: Any) -> pa.Array:
 def _rows(cursor: Session, temporary: list[str], sql: str | None) -> pa.Array:
     connection = cursor.connection
     query = UserQuery(_check_query(cursor, temporary, sql))
-    result = Dispatcher(cursor, install_functions).submit(query, "rows", 131_072)
+    result = Dispatcher(cursor, install_functions).submit(query, Delivery("rows"))
     for name, kind, *_ in result.description:
         if _loses_type_as_text(kind):
             result.drain()

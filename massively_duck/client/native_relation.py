@@ -20,7 +20,7 @@ from massively_duck.client.on_demand import is_frame
 from massively_duck.native import BATCH_SIZE, CONSTRUCTORS
 from massively_duck.session.callers import callers_variable
 from massively_duck.session.query import KnownSchema, UserQuery
-from massively_duck.session.results.delivery import ARRAYS
+from massively_duck.session.results.delivery import ARRAYS, Delivery
 
 if TYPE_CHECKING:
     from massively_duck.session.dispatch import Dispatcher
@@ -44,7 +44,7 @@ class Seam:
         return getattr(self._raw, name)
 
     def _submit(self, sql: str, values: Any = None, format: str = "rows", batch_size: int = BATCH_SIZE) -> Any:
-        return self._dispatcher.submit(UserQuery(sql, values), format, batch_size)
+        return self._dispatcher.submit(UserQuery(sql, values), Delivery(format, batch_size))
 
     def _prepare_script(self, sql: str, values: Any = None, *, with_statement: bool = False) -> tuple[Any, ...]:
         return self._dispatcher.run_all_but_last(sql, values)[: 4 if with_statement else 3]
@@ -107,13 +107,13 @@ class Relation(duckdb.DuckDBPyRelation):
         return adopt(_PlainRelation._derive(self, step, *others, **options), dispatcher)
 
     def _submit(self, format: str = "rows", batch_size: int = BATCH_SIZE) -> Any:
-        return self._dispatcher.submit(self._query or self._as_query(), format, batch_size)
+        return self._dispatcher.submit(self._query or self._as_query(), Delivery(format, batch_size))
 
     def arrays(self) -> dict[str, Any]:
         """Runs the query, and gives an array for each column: CuPy's on a CUDA device, and otherwise NumPy's."""
         from massively_duck.client.arrays import of_result  # It imports NumPy and PyArrow.
 
-        return of_result(self._dispatcher.session, self._submit(ARRAYS))
+        return of_result(self._dispatcher.session, self._dispatcher.submit(self._query or self._as_query(), ARRAYS))
 
     def _as_query(self) -> UserQuery:
         schema = KnownSchema(self._bound_under, *self._schema)

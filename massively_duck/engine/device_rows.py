@@ -35,7 +35,7 @@ class ArrayRequest(NamedTuple):
 
     picks: tuple[int, ...]
     offset: int
-    count: int | None
+    limit: int | None
     keeps_exact: bool  # The caller may yet fetch the rows in another way.
 
 
@@ -84,7 +84,7 @@ def device_rows(
 ) -> DeviceRows:
     """Returns once the arrays are written, so that any stream may read them. The result holds only numbers."""
     device, stream, first = workspace.device, workspace.stream, min(request.offset, rows)
-    count = rows - first if request.count is None else min(request.count, rows - first)
+    count = rows - first if request.limit is None else min(request.limit, rows - first)
     columns = [result.columns[pick] for pick in request.picks]
     # All is allocated before anything is queued, so that a failure frees nothing that a kernel is writing.
     spans = list(spans_of(result, rows, 0)) if request.keeps_exact else []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import islice
 
-from massively_duck.plan.cut import Unsupported
+from massively_duck.plan.obstacles import Unsupported
 from massively_duck.plan.opaque import has_opaque_calls, with_ending
 from massively_duck.plan.operators import Filter, Node, Project, Unary, Window
 from massively_duck.plan.query import QueryPlan

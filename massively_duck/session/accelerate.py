@@ -21,7 +21,7 @@ from massively_duck.session.on_device import array_plan, description_of, was_ref
 from massively_duck.session.planning import cached_plan, current_plan
 from massively_duck.session.query import UserQuery
 from massively_duck.session.results.arrays import DeviceResult
-from massively_duck.session.results.delivery import ARRAYS, ARROW, EXECUTE, Delivery
+from massively_duck.session.results.delivery import ARROW, EXECUTE, Delivery
 from massively_duck.session.results.held import HeldResult
 from massively_duck.session.results.result_scan import Staged, ordering_of
 from massively_duck.session.session import Session
@@ -75,7 +75,7 @@ class Attempt:
             database.providers.sweep()
         try:
             self.is_execute = database.expects_arrays and self.delivery is EXECUTE and effect.kind == "query"
-            self.wants_arrays = self.is_execute or self.delivery.format is ARRAYS
+            self.wants_arrays = self.is_execute or self.delivery.as_arrays
             self.must_discard = must_discard and not self.may_hold
             if self.may_hold and must_discard:
                 session.connection.discard_result()

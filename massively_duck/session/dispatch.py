@@ -88,7 +88,7 @@ class Dispatcher:
         effect = effect._replace(preparations=())
         return self.perform(effect, session.connection.raw.executemany, query, rows)
 
-    def submit(self, query: UserQuery, format: str, batch_size: int) -> Any:
+    def submit(self, query: UserQuery, delivery: Delivery) -> Any:
         """Runs the statement of a relation."""
         sql = query.sql
         if self.held is not None and not self.held.is_fetched:
@@ -99,9 +99,9 @@ class Dispatcher:
         self.session.runner.finish_writes()
 
         def plain(text: str, parameters: Any) -> Any:
-            return native.submit(self.session.connection.raw, text, parameters, format, batch_size)
+            return native.submit(self.session.connection.raw, text, parameters, delivery.format, delivery.batch_size)
 
-        return self._dispatch(sql, query, effect, Delivery(format, batch_size), plain)
+        return self._dispatch(sql, query, effect, delivery, plain)
 
     def run_all_but_last(self, script: str, parameters: Any) -> tuple[Any, ...]:
         raw = self.session.connection.raw

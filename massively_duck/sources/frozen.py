@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import FrameType, FunctionType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from massively_duck import native
 
@@ -25,11 +25,17 @@ T = TypeVar("T")
 Known = Mapping[str, tuple["weakref.ref[Any]", object]]
 
 
+class FrameSchema(NamedTuple):
+    columns: Mapping[str, SqlType]
+    types: list[Any]  # DuckDB's.
+    spelt: tuple[str, ...]  # Those as text.
+
+
 @dataclass(slots=True)
 class Capture:
     """What is known of rows that cannot change."""
 
-    schema: tuple[Mapping[str, SqlType], list[Any]] | None = None  # Our types by name, and DuckDB's.
+    schema: FrameSchema | None = None
     checksums: dict[str, str] = field(default_factory=dict)
 
 
@@ -73,7 +79,12 @@ class FrozenFrames(dict[int, FrozenFrame]):
     def freeze(self, frame: object, known: Known) -> None:
         """Forgets what an earlier promise let it keep, since the frame may have changed in between."""
         owner, key = weakref.ref(self), id(frame)
-        self[key] = FrozenFrame(frame, known, lambda _: (owner() or {}).pop(key, None))
+
+        def when_gone(_: object) -> None:
+            if (frames := owner()) is not None:
+                frames.pop(key, None)
+
+        self[key] = FrozenFrame(frame, known, when_gone)
 
     def thaw(self, frame: object) -> None:
         self.pop(id(frame), None)

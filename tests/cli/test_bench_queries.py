@@ -181,6 +181,13 @@ def test_a_workload_times_both_engines(name, bench_data, monkeypatch):
     assert min(entry["duckdb_ms"], entry["ours_ms"], entry["statements"]) > 0
 
 
+def test_the_workloads_of_arrays_and_frames_are_accelerated(bench_data):
+    tensors = WORKLOADS["to_tensor"](Options(bench_data, scale=0.01, device="cpu", route="kernel"))
+    assert tensors["match"] and tensors["note"] == "10,000 groups to NumPy, kept on the device in 5 runs"
+    frames = WORKLOADS["frozen_polars"](Options(bench_data, scale=0.01, device="none", route="zonemap", runs=1))
+    assert frames["match"] and frames["statements"] == 14 and frames["accelerated"] > 0
+
+
 def test_only_selects_among_the_workloads(cli, bench_data, tmp_path):
     flags = ["--scale", 0.01, "--device", "none", "--data", bench_data, "--keep-cache", "--json", tmp_path / "out.json"]
     result = cli("bench", "--suite", "workloads", "--only", "loop_i*", *flags)

@@ -166,9 +166,12 @@ def test_a_frame_with_no_name_has_no_line_to_paste():
     assert not read_log(LOG)[0][-1].missing.tables[0].can_pin
 
 
-def test_runs_that_load_the_same_file_are_advised_the_column_cache(any_gain):
+@pytest.mark.parametrize("pins", [False, True])
+def test_runs_that_load_the_same_file_are_advised_the_column_cache(any_gain, pins):
     def run(**options):
         with connect(route="zonemap", strict=True, **options) as con:
+            if pins:
+                con.pin("big.parquet", ["k", "v"])
             ask(con)
 
     run()

@@ -32,6 +32,8 @@ MOST_VIEW_DEPTH = 32
 
 _FRAME_VIEW = re.compile(r"SELECT \* FROM (?:pandas_scan|python_arrow_scan)\(\) AS \w+")
 
+_FoundFrame = tuple[FrameScan, Sequence[Any]]  # With DuckDB's types of its columns.
+
 
 def operators(plan: Json) -> list[Json]:
     found = list(plan["plans"])
@@ -83,10 +85,10 @@ class Placeholders:
 
     def finds_again(self, scan: FrameScan) -> bool:
         """Whether its name still stands for the same frame, with the same columns."""
-        before = len(self.frames)
         with suppress(NotAccelerated):
-            self._registered_frame(Entry(*scan.view)) if scan.view else self._named_frame(scan.name)
-        return self.frames[before:] == [scan]
+            found = self._registered_frame(Entry(*scan.view)) if scan.view else self._named_frame(scan.name)
+            return found is not None and found[0] == scan
+        return False
 
     def reject_virtual_columns(self, plan_json: str) -> None:
         """A placeholder has none, so such a name would bind to an alias or an outer query's column instead."""
@@ -145,18 +147,20 @@ class Placeholders:
             return readers.alias_of(call.patterns[0]), self._files(call)
         if len(path) > 1:
             return name, None
-        if (item := self._named_frame(name)) is not None:
-            return name, item
+        if (found := self._named_frame(name)) is not None:
+            return name, self._frame_placeholder(*found)
         value = callers_variable(name)
         if (query := native.relation_sql(value, session.connection.raw)) is not None:
             self.reads_relation = True
             replaced = self.replace(query, ctes, depth + 1)
             self._inline(name, query, is_displaced=bool(ctes))
             return name, f"(\n{replaced}\n)"
-        return name, None if value is None else self._frame(None, name, name, "")
+        if value is not None:
+            raise _unknown_frame(name)
+        return name, None
 
-    def _named_frame(self, name: str) -> str | None:
-        """The placeholder of the frame that a relation has captured, or a variable holds, under this name."""
+    def _named_frame(self, name: str) -> _FoundFrame | None:
+        """The frame that a relation has captured, or a variable holds, under this name."""
         session, captured = self._session, self._handles.get(name, name)
         if captured in session.frames and captured.startswith("__duckdb_source"):
             return self._frame(session.frames[captured][0](), name, "frame", quote_name(captured))
@@ -166,7 +170,7 @@ class Placeholders:
         self.held.append(handle := session.connection.hold(value))
         return self._frame(value, name, name, quote_name(handle.name))
 
-    def _registered_frame(self, view: Entry) -> str:
+    def _registered_frame(self, view: Entry) -> _FoundFrame:
         reference, sql = self._session.frames.get(view.name.lower(), (lambda: None, None))
         frame = reference() if sql in (None, view.sql) else None
         return self._frame(frame, view.name, view.name, ".".join(map(quote_name, view[:3])), view)
@@ -174,7 +178,7 @@ class Placeholders:
     def _view(self, view: Entry, ctes: frozenset[str], depth: int) -> str | None:
         query, columns = view.definition()
         if view.catalog == TEMPORARY and _FRAME_VIEW.fullmatch(query):
-            return self._registered_frame(view)
+            return self._frame_placeholder(*self._registered_frame(view))
         before = len(self.providers)
         try:
             replaced = self.replace(query, ctes, depth + 1, view=True)
@@ -208,15 +212,15 @@ class Placeholders:
         self._virtual_columns |= readers.VIRTUAL_COLUMNS[call.format].difference(map(str.lower, files.columns))
         return self._placeholder(files, files.duckdb_types)
 
-    def _frame(self, frame: Any, name: str, label: str, from_item: str, view: Entry | None = None) -> str:
+    def _frame(self, frame: Any, name: str, label: str, from_item: str, view: Entry | None = None) -> _FoundFrame:
         if frame is None:
-            raise NotAccelerated(
-                "source",
-                f"{label} is a stream, a lazy frame or a frame unknown to this connection.",
-            )
-        provider, types = providers.frame(self._session, frame, label, from_item)
-        self.frames.append(FrameScan(name, view, provider, tuple(map(str, types))))
-        return self._placeholder(provider, types)
+            raise _unknown_frame(label)
+        provider, schema = providers.frame(self._session, frame, label, from_item)
+        return FrameScan(name, view, provider, schema.spelt), schema.types
+
+    def _frame_placeholder(self, scan: FrameScan, types: Sequence[Any]) -> str:
+        self.frames.append(scan)
+        return self._placeholder(scan.provider, types)
 
     def _placeholder(self, provider: TableProvider, types: Sequence[Any]) -> str:
         nulls = ", ".join(
@@ -227,6 +231,10 @@ class Placeholders:
         )
         self.providers.append(provider)
         return f"(SELECT {nulls} FROM system.main.range({MARK + len(self.providers) - 1}))"
+
+
+def _unknown_frame(label: str) -> NotAccelerated:
+    return NotAccelerated("source", f"{label} is a stream, a lazy frame or a frame unknown to this connection.")
 
 
 def rename_scan(scan: Json, name: TableName) -> None:

@@ -10,7 +10,7 @@ from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName, quote_name
 from massively_duck.session.session import Session
 from massively_duck.session.settings import OF_READERS, set_statements
-from massively_duck.sources.frozen import Capture
+from massively_duck.sources.frozen import Capture, FrameSchema
 from massively_duck.sources.providers.files import Files, ReaderCall
 from massively_duck.sources.providers.frame import Frame
 from massively_duck.sources.providers.table import Table
@@ -65,15 +65,15 @@ def files(session: Session, call: ReaderCall) -> Files:
     return known
 
 
-def frame(session: Session, value: Any, label: str, from_item: str) -> tuple[Frame, list[Any]]:
+def frame(session: Session, value: Any, label: str, from_item: str) -> tuple[Frame, FrameSchema]:
     database, key = session.database, (session.number, id(value))
     database.providers.sweep()
     frozen = session.connection.frozen.find(value)
     capture = frozen.capture(from_item) if frozen else Capture()
     if capture.schema is None:
         names, types = session.connection.bind(f"FROM {from_item}")
-        capture.schema = sql_columns(names, types), types
-    (columns, types), known = capture.schema, database.providers.get(key)
+        capture.schema = FrameSchema(sql_columns(names, types), types, tuple(map(str, types)))
+    columns, known = capture.schema.columns, database.providers.get(key)
     if not isinstance(known, Frame) or known.value() is not value:  # An earlier frame may have had this id.
         known = None
     if known is None or known.columns != columns:
@@ -87,7 +87,7 @@ def frame(session: Session, value: Any, label: str, from_item: str) -> tuple[Fra
     known.from_item, known.rows = from_item, len(value)
     known.kept_checksums = capture.checksums if frozen else None
     database.providers.use(known, session.number, session.tracker)
-    return known, types
+    return known, capture.schema
 
 
 def _own(session: Session, provider: Table) -> None:

@@ -99,7 +99,7 @@ def _doubles(whole: NDArray[Any], scale: int) -> NDArray[np.float64]:
     """The nearest to each decimal, as in DuckDB's cast."""
     low = whole["low"].view("i8") if whole.dtype == INT128 else whole.astype("i8")
     high = whole["high"] if whole.dtype == INT128 else low >> 63
-    doubles = low / float(10**scale)
+    doubles: NDArray[np.float64] = low / float(10**scale)
     long = np.flatnonzero((high != low >> 63) | (low > EXACT_WHOLE) | (low < -EXACT_WHOLE) | (scale > EXACT_POWER))
     if len(long):  # Python's division of integers rounds only once.
         doubles[long] = (high[long].astype(object) << 64 | low[long].view("u8").astype(object)) / 10**scale

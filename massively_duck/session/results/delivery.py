@@ -12,6 +12,7 @@ class Delivery(NamedTuple):
     batch_size: int = 131_072
     before: str = ""  # The statement around the query, such as CREATE TABLE t AS.
     after: str = ""
+    as_arrays: bool = False  # Rows that kernels can leave on the device stay there.
 
     @property
     def takes_arrow(self) -> bool:
@@ -20,10 +21,4 @@ class Delivery(NamedTuple):
 
 EXECUTE = Delivery("execute")
 ARROW = Delivery("arrow")
-
-
-class _ArrowUnlessOnDevice(str):
-    """Equal to "arrow", which is what `arrays()` asks for wherever kernels cannot leave the rows on the device."""
-
-
-ARRAYS: str = _ArrowUnlessOnDevice("arrow")
+ARRAYS = Delivery("arrow", as_arrays=True)

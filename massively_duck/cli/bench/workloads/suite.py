@@ -6,7 +6,7 @@ from typing import Any
 
 from massively_duck.cli.bench.fresh import in_fresh_process
 from massively_duck.cli.bench.options import Options
-from massively_duck.cli.bench.workloads import cold, loading, replays, scripts, threads
+from massively_duck.cli.bench.workloads import cold, frames, loading, replays, scripts, tensors, threads
 
 WORKLOADS: dict[str, Callable[[Options], dict[str, Any]]] = {
     "unseen": cold.unseen_queries,
@@ -14,6 +14,8 @@ WORKLOADS: dict[str, Callable[[Options], dict[str, Any]]] = {
     "dashboard_threads": threads.dashboard,
     "load_numbers": partial(loading.load, columns="l_quantity, l_extendedprice, l_discount, l_shipdate"),
     "load_strings": partial(loading.load, columns="l_returnflag, l_linestatus, l_shipmode, l_shipinstruct"),
+    "to_tensor": tensors.to_tensor,
+    "frozen_polars": frames.frozen_polars,
     "script_again": scripts.third_run,
     "script_once": scripts.one_query,
     **{f"dashboard_sf{scale:g}": partial(cold.dashboard, scale=scale) for scale in (0.01, 0.1, 1)},
