@@ -242,7 +242,7 @@ def test_a_changed_file_is_bound_again(con, binds, tmp_path):
 
 
 def test_a_refusal_ends_with_the_frame_that_caused_it(con):
-    frame = pa.table({"id": [[1]]})
+    frame = pa.table({"id": [[1.5]]})
     with pytest.raises(massively_duck.NotAccelerated, match="unsupported"):
         con.execute("SELECT count(id) FROM frame GROUP BY id")
     frame = pa.table({"id": [1]})  # noqa: F841
