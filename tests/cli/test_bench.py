@@ -153,7 +153,7 @@ def test_auto_runs_with_no_device(bench):
 def test_a_decline_counts_and_a_failure_loses_nothing_else(bench, monkeypatch, capsys):
     texts = {
         "broken": "select sum(absent) from lineitem",
-        "declined": "select list(l_tax order by l_tax)[1] from lineitem",
+        "declined": "select kurtosis(l_tax) from lineitem",
         "wrong": "select sum(l_tax), random() from lineitem",
         "fine": "select sum(l_tax * l_discount) from lineitem",
     }
