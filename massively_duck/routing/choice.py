@@ -119,7 +119,7 @@ class Chooser:
         duckdb_ms, run_ms = times[DUCKDB], estimate.run_ms
         # No kernel can beat reading nothing, however noisy the observed times.
         if estimate.reads_no_rows:
-            best, hoped = ZONEMAP if times[ZONEMAP] < duckdb_ms else DUCKDB, ZONEMAP
+            best, hoped = ZONEMAP if min(times.values()) < duckdb_ms else DUCKDB, ZONEMAP
         else:
             best, hoped = min(times, key=times.__getitem__), estimate.fastest
 

@@ -9,12 +9,12 @@ from tests.oracle import Pair
 
 COLUMNS = """date '2024-01-01' + (i % 300)::int a, date '2024-01-01' + (i % 7)::int b, 1 + hash(i) % 1000000 / 7 v,
     'u' || i || '=a' url, 'W' || i % 9 word"""
-# No column can be derived from an aggregate's result.
-OF_GROUPS = "select count(distinct {}) from (select max(url) url from t group by a)"
+# No column can be derived from the columns of two tables.
+OF_A_JOIN = "select count(distinct {}) from t x join t y using (url)"
 DECLINED = {
-    OF_GROUPS.format("sha256(url)"): "unsupported_function",
+    OF_A_JOIN.format("sha256(x.url || y.word)"): "unsupported_function",
     "select log10(v), count(*) from t group by 1": "inexact_function",
-    OF_GROUPS.format("regexp_extract(url, '=(.*)', 1)"): "unsupported_function",
+    OF_A_JOIN.format("regexp_extract(x.url || y.word, '=(.*)', 1)"): "unsupported_function",
     "select count(*) from t x join t y using (url) where regexp_matches(x.url || y.word, 'a')": "unsupported_function",
 }
 SERVED = "select lower(word), count(*) from t group by 1"
@@ -96,11 +96,19 @@ def test_auto_advises_and_loads_once_the_query_is_known_to_be_served(monkeypatch
 
 
 def test_a_decline_ends_with_the_rows_that_caused_it():
-    sql = OF_GROUPS.format("sha256(url)")
+    sql = "select log10(n), count(*) from t group by 1"
+    with Pair("cpu", "kernel") as pair:
+        pair.run("create table t as select 1 + range * 1000 n from range(20000)")
+        assert pair.check(sql, "duckdb").reason == "inexact_function"
+        pair.run("update t set n = 1 + n % 7")
+        assert pair.ours.explain(sql).route == "kernel"
+        pair.check(sql)
+
+
+def test_what_the_data_defeats_above_an_aggregate_is_left_to_duckdb():
+    sql = "select count(distinct sha256(url)) from (select max(url) url from t group by a)"
     with Pair("cpu", "kernel") as pair:
         pair.run(f"create table t as {rows(20_000)}")
-        assert pair.check(sql, "duckdb").reason == "unsupported_function"
-        pair.run("update t set url = word")
         assert pair.ours.explain(sql).route == "kernel"
         pair.check(sql)
 

@@ -8,8 +8,8 @@ from massively_duck.routing.cost.rates import Rates
 from tests.oracle import Pair
 from tests.routing.workload import GROUPED, ROWS, decide, run_until
 
-# Kernels compute a logarithm only from a value table, and `f` has too many values for one.
-DECLINED = "select floor(log10(f)), count(*) from wide group by 1"
+# Kernels compute a logarithm exactly only from a value table, and `f` has too many values for one.
+DECLINED = "select log10(f), count(*) from wide group by 1"
 WIDE = "create table wide as select 1 + hash(range) % 1000000 / 7 f from range(1000000)"
 
 pytestmark = pytest.mark.usefixtures("funded")
@@ -92,10 +92,11 @@ def test_a_decline_is_the_same_in_explain_and_is_lowered_once(monkeypatch, route
 
 def test_a_decline_goes_with_the_columns_that_caused_it():
     with Pair("cpu", "kernel") as pair:
-        pair.run("create table s as select 'u' || range || '=a' url from range(300000)")
-        sql = "select count(distinct sha256(url)) from s"
+        pair.run("create table s as select 1 + range * 1000 n from range(300000)")
+        pair.ours.pin("s")
+        sql = "select log10(n), count(*) from s group by 1"
         pair.check(sql, route="duckdb")
-        pair.run("update s set url = right(url, 3)")
+        pair.run("update s set n = 1 + n % 7")
         pair.check(sql)
 
 
