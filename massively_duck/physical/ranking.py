@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
+from massively_duck.codegen.arguments import Derived
 from massively_duck.codegen.dependencies import Dependencies
 from massively_duck.codegen.exact import computed
 from massively_duck.codegen.ir import FALSE, TRUE, U32, Term, negated, zero
@@ -17,7 +18,7 @@ from massively_duck.physical.builder import PlanBuilder
 from massively_duck.physical.slots import Demand, Slots
 from massively_duck.physical.sorting import Sorter
 from massively_duck.physical.thresholds import contenders
-from massively_duck.plan.expressions import Expr, Ref, SortKey
+from massively_duck.plan.expressions import Expr, Parameter, Ref, SortKey
 from massively_duck.plan.operators import TopPerGroup
 
 
@@ -49,6 +50,10 @@ def window_digits(
     return digits
 
 
+def _as_places(count: int) -> int:
+    return min(count, 2**32 - 1)
+
+
 def top_per_group(plan: PlanBuilder, site: Hashable, source: Pipeline, node: TopPerGroup, rows: float) -> Pipeline:
     """Sorts by partition and order. A row's number is then its distance from its partition's first position."""
     source, rows = contenders(plan, source, node, rows)
@@ -74,11 +79,13 @@ def top_per_group(plan: PlanBuilder, site: Hashable, source: Pipeline, node: Top
         ir, peers = position.ir, [*node.partition, *(key.expr for key in node.order)]
         return ir.remember((position, "place"), lambda: run_start(ir, position.index, same(position, peers)))
 
-    count = min(node.count, source.extent.rows)
+    count = node.count
+    most = source.extent.rows if isinstance(count, Parameter) else min(count, source.extent.rows)
+    places = Derived(count, _as_places) if isinstance(count, Parameter) else max(most, 0)
 
     def is_wanted(position: Row) -> Value:
         ir, here = position.ir, place(position)
-        wanted, in_partition = ir.scalar("wanted", U32, max(count, 0)), same(position, node.partition)
+        wanted, in_partition = ir.scalar("wanted", U32, places), same(position, node.partition)
         is_early = ir.mutable(TRUE, "is")
         with ir.only_if(here >= wanted):
             ir.assign(is_early, negated(in_partition(here - wanted)))
@@ -86,12 +93,12 @@ def top_per_group(plan: PlanBuilder, site: Hashable, source: Pipeline, node: Top
 
     def rank(position: Row) -> Value:
         number = place(position) - run_start(position.ir, position.index, same(position, node.partition)) + 1
-        return computed(position.ir, node.rank.type, number, FALSE, 1, max(count, 1))
+        return computed(position.ir, node.rank.type, number, FALSE, 1, max(most, 1))
 
     def column(ref: Ref) -> Reader:
         return lambda position: sorted_row(position).evaluate(ref)
 
     readers = {**{ref: column(ref) for ref in node.input.output}, node.rank: rank}
     extent, dependencies = Extent(source.extent.rows, source.extent.counted), Dependencies.of_source(node.output, [])
-    labels = f"sorted rows of {step}", f"first {node.count} of each partition"
+    labels = f"sorted rows of {step}", f"first {'rows' if isinstance(count, Parameter) else count} of each partition"
     return Pipeline(extent, readers, labels, dependencies=dependencies).where_holds(is_wanted)

@@ -94,6 +94,8 @@ def _priority(row: Row, order: Sequence[SortKey], at_best: bool = False) -> Term
 
 def contenders(plan: PlanBuilder, source: Pipeline, node: TopPerGroup, rows: float) -> tuple[Pipeline, float]:
     """The rows that reach their partition's threshold, and about how many they are. All, where few would be spared."""
+    if isinstance(node.count, Parameter):
+        return source, rows
     trial = Row.trial(plan, source)
     packed = pack_keys(trial.ir, trial.evaluate_all(node.partition))
     if packed is None or not node.order or not 0 < node.count <= _MOST_CONTENDED_PLACES:

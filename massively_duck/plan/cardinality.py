@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from massively_duck.plan.expressions import TRUE, Call, Const, Expr, Parameter, Ref, refs, with_values
+from massively_duck.plan.expressions import TRUE, Call, Const, Expr, Parameter, Ref, amount_of, refs, with_values
 from massively_duck.plan.generated_rows import MOST_GENERATED_ROWS, generated_rows
 from massively_duck.plan.intervals import interval_of
 from massively_duck.plan.literals import MICROSECONDS_PER_DAY
@@ -163,10 +163,10 @@ class Estimator:
                     distinct = max(filter(None, counts)) if all(counts) else None
                     self._domains[ref] = _Domain(id(node), sum(inputs), distinct)
             case TopK():
-                count = node.count
-                return min(inputs[0], count if isinstance(count, int) else int(self._statistics.values[count.index]))
+                return min(inputs[0], amount_of(node.count, self._statistics.values))
             case TopPerGroup():
-                return min(inputs[0], node.count * max(self.distinct(node.input, node.partition), 1.0))
+                count = amount_of(node.count, self._statistics.values)
+                return min(inputs[0], count * max(self.distinct(node.input, node.partition), 1.0))
             case Window():
                 self._domains.update({ref: _Domain(id(node), inputs[0]) for ref, _ in node.calls})
         return sum(inputs)

@@ -131,7 +131,7 @@ class Cut:
 
         def lower(node: Node) -> Node:
             if isinstance(node, Limit) and is_top_n(node):
-                return as_ranks(node, self._numbering)
+                return as_ranks(node, self._rows_wanted, self._numbering)
             return lower_aggregates(node, self._numbering)
 
         return select(prune_columns(inline_shared(rewrite(root, lower))), root.output)

@@ -89,7 +89,7 @@ class _Description:
                 return f"Top {_amount(node.count)}" + f" by {self._order(node.order)}" * bool(node.order)
             case TopPerGroup():
                 self._define([(node.rank, node.function)])
-                return f"Top {node.count} by {self._order(node.order)} for each ({self._list(node.partition)})"
+                return f"Top {_amount(node.count)} by {self._order(node.order)} for each ({self._list(node.partition)})"
             case Sort():
                 return "Sort by " + self._order(node.order)
             case Limit():

@@ -7,20 +7,16 @@ SELECT k, sum(v) s, list(x ORDER BY y) FROM t GROUP BY k ORDER BY s LIMIT 3
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import takewhile
 
-from massively_duck.plan.expressions import AggregateCall, Expr, Parameter, refs, substitute
+from massively_duck.plan.expressions import AggregateCall, Expr, refs, substitute
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import Aggregate, Filter, Join, JoinKey, Node, Project, TopK
 from massively_duck.plan.partial_aggregates import Split, is_collected, split_aggregate
 from massively_duck.plan.remainder import Limit
-from massively_duck.plan.top_n import limited_rows, with_rows
+from massively_duck.plan.top_n import RowsWanted, limited_rows, with_rows
 from massively_duck.plan.traverse import filtered
-
-# The sum of a limit and an offset.
-RowsWanted = Callable[[int | Parameter, int | Parameter], int | Parameter]
 
 
 def split_for_wanted_groups(top: Limit | Filter, rows_wanted: RowsWanted, numbering: Numbering) -> Split | None:

@@ -218,7 +218,7 @@ class TopPerGroup(Unary):
     function: Literal["row_number", "rank"]
     partition: tuple[Expr, ...]
     order: tuple[SortKey, ...]
-    count: int
+    count: int | Parameter
     rank: Ref
 
     def _output(self) -> tuple[Ref, ...]:

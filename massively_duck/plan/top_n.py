@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from massively_duck.plan.decline import NeedsConstant
-from massively_duck.plan.expressions import Const, Parameter, SortKey, substitute
+from massively_duck.plan.expressions import Call, Const, Parameter, SortKey, substitute
 from massively_duck.plan.logic import call
 from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import Node, Project, TopK, TopPerGroup
 from massively_duck.plan.remainder import Limit, Sort
 from massively_duck.plan.traverse import filtered, select, with_inputs
 from massively_duck.plan.types import BIGINT
+
+# The sum of a limit and an offset, and at least one.
+RowsWanted = Callable[[int | Parameter, int | Parameter], int | Parameter]
 
 
 def limited_rows(limit: Limit) -> tuple[Node, tuple[SortKey, ...]]:
@@ -36,14 +39,18 @@ def is_top_n(node: Node) -> bool:
     return isinstance(node, Limit) and bool(node.count) and bool(limited_rows(node)[1])
 
 
-def as_ranks(limit: Limit, numbering: Numbering) -> Node:
+def as_ranks(limit: Limit, rows_wanted: RowsWanted, numbering: Numbering) -> Node:
     """The rows of a top-n, in no order."""
     (rows, order), rank = limited_rows(limit), numbering.column(BIGINT)
     count, offset = limit.count, limit.offset
-    if not (isinstance(count, int) and isinstance(offset, int)):
-        raise NeedsConstant(*(each.index for each in (count, offset) if isinstance(each, Parameter)))
-    top = TopPerGroup(TopK(rows, order, count + offset), "row_number", (), order, count + offset, rank)
-    wanted = select(filtered(top, [call(">", [rank, Const(offset, BIGINT)])] if offset else []), rows.output)
+    assert count is not None
+    last = rows_wanted(count, offset)
+    top = TopPerGroup(TopK(rows, order, last), "row_number", (), order, last, rank)
+    skipped = Const(offset, BIGINT) if isinstance(offset, int) else offset
+    conditions = [call(">", [rank, skipped])] if offset else []
+    if isinstance(count, Parameter):  # It may turn out to be 0.
+        conditions.append(call("<=", [Call("-", (rank, skipped), BIGINT), count]))
+    wanted = select(filtered(top, conditions), rows.output)
 
     def unsorted(node: Node) -> Node:
         if node is rows:

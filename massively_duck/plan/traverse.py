@@ -130,7 +130,7 @@ def plan_parameters(root: Node) -> list[Parameter]:
     found: set[Parameter] = set()
     for node in nodes(root):
         found |= parameters(*expressions(node))
-        if isinstance(node, TopK | Limit):
+        if isinstance(node, TopK | TopPerGroup | Limit):
             amounts = (node.count, node.offset) if isinstance(node, Limit) else (node.count,)
             found.update(amount for amount in amounts if isinstance(amount, Parameter))
     return sorted(found, key=lambda parameter: parameter.index)
@@ -143,7 +143,7 @@ def plan_with_values(root: Node, values: ParameterValues) -> Node:
         if isinstance(node, Limit):
             count = None if node.count is None else amount_of(node.count, values)
             return replace(node, count=count, offset=amount_of(node.offset, values))
-        if isinstance(node, TopK):
+        if isinstance(node, TopK | TopPerGroup):
             node = replace(node, count=amount_of(node.count, values))
         return map_expressions(node, lambda expr: with_values(expr, values))
 

@@ -216,6 +216,11 @@ def test_a_literal_that_comes_to_match_a_grouping_set(db, template):
         db.same(template.format(n))
 
 
+def test_a_lifted_limit_in_a_subquery_may_be_zero(db):
+    for n in (4, 3, 2, 1, 0):
+        db.same(f"select count(*) from (select i from t group by i order by i limit {n} offset {n + 5})")
+
+
 def test_a_literal_that_equals_a_macros_constant(db):
     for n in (11, 12, 13, 14, 15, 12):
         db.same(f"select sum(i * {n}) as a, doubled(i) as b from t")
