@@ -98,7 +98,7 @@ def test_auto_advises_and_loads_once_the_query_is_known_to_be_served(monkeypatch
 def test_a_decline_ends_with_the_rows_that_caused_it():
     sql = "select log10(n), count(*) from t group by 1"
     with Pair("cpu", "kernel") as pair:
-        pair.run("create table t as select 1 + range * 1000 n from range(20000)")
+        pair.run("create table t as select 1 + range * range n from range(20000)")
         assert pair.check(sql, "duckdb").reason == "inexact_function"
         pair.run("update t set n = 1 + n % 7")
         assert pair.ours.explain(sql).route == "kernel"

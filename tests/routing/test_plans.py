@@ -92,7 +92,7 @@ def test_a_decline_is_the_same_in_explain_and_is_lowered_once(monkeypatch, route
 
 def test_a_decline_goes_with_the_columns_that_caused_it():
     with Pair("cpu", "kernel") as pair:
-        pair.run("create table s as select 1 + range * 1000 n from range(300000)")
+        pair.run("create table s as select 1 + range * range n from range(300000)")
         pair.ours.pin("s")
         sql = "select log10(n), count(*) from s group by 1"
         pair.check(sql, route="duckdb")
