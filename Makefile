@@ -24,7 +24,9 @@ bench: $(VENV)/.run$(CUDA)
 	$(BIN)/massively-duck bench $(ARGS)
 
 # The NVRTC test compiles what the others generated, so it starts when they have all ended.
+# Hundreds of tests start a process, and each would compile the package again where Python writes no bytecode.
 test: lint $(VENV)/dbt/bin/dbt
+	$(BIN)/python -m compileall -q massively_duck
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
 	$(BIN)/pytest -n auto --kernel-cache="$$cache" --ignore=tests/devices/test_nvrtc.py && \
 	$(BIN)/pytest --kernel-cache="$$cache" tests/devices/test_nvrtc.py

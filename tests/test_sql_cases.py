@@ -29,6 +29,11 @@ each_script = pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.s
 
 FAULTS = {"no_device", "out_of_memory", "compile_failed", "device_error", "internal_error", "device_lost"}
 PATIENCE_S = 60
+INTERPRETED_ON_THE_EMULATOR = {
+    *("above_many_groups", "aggregate_picked_values", "distinct_mixed_aggregates", "group_every_cardinality"),
+    *("join_sorted", "null_mask_unaligned_appends", "string_like_escapes", "topk_plain_rows", "window_range_null_keys"),
+}
+assert {script.stem for script in SCRIPTS} >= INTERPRETED_ON_THE_EMULATOR
 
 
 class Statement(NamedTuple):
@@ -139,7 +144,7 @@ def repeat_until_accelerated(pair, sql, patience_s):
 
 @each_script
 def test_kernel_route(script, device, tier):
-    if (device, tier) == ("emulator", "interpreted") and script not in SCRIPTS[::12]:
+    if (device, tier) == ("emulator", "interpreted") and script.stem not in INTERPRETED_ON_THE_EMULATOR:
         pytest.skip("Each of the interpreter's branches switches every fibre, so the emulator takes a sample.")
     run_script(script, device, "kernel")
 

@@ -1,5 +1,6 @@
 // Runs a grid of blocks, each on a thread of its own. No thread outlives the launch, so a fork is always safe.
 #define _XOPEN_SOURCE 700
+#undef _FORTIFY_SOURCE  // It would take a jump to another fibre's stack for a fault.
 #include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
@@ -59,7 +60,7 @@ struct Barrier { unsigned arrived, generation; };
 
 struct Fibres {
   Job* job;
-  ucontext_t scheduler, fibre[MAX_THREADS];
+  jmp_buf scheduler, fibre[MAX_THREADS];
   bool finished[MAX_THREADS];
   unsigned progress;
   Barrier block, warp[MAX_THREADS / WARP];
@@ -69,17 +70,22 @@ struct Fibres {
 
 static __thread Fibres* fibres;
 
+// `swapcontext` makes a system call to save the signal mask, which would be most of an emulated kernel's time.
+static void switch_fibre(jmp_buf from, jmp_buf to) {
+  if (!_setjmp(from)) _longjmp(to, 1);
+}
+
 static void wait_at(Barrier* barrier, unsigned parties) {
   unsigned generation = barrier->generation, me = fibres->job->block.thread.x;
   fibres->progress++;
   if (++barrier->arrived == parties) *barrier = {0, generation + 1};
-  while (barrier->generation == generation) swapcontext(&fibres->fibre[me], &fibres->scheduler);
+  while (barrier->generation == generation) switch_fibre(fibres->fibre[me], fibres->scheduler);
 }
 
 // The scheduler does the asking, since Python cannot be called on a fibre's stack.
 static void yield(Block* block) {
   fibres->progress++;
-  swapcontext(&fibres->fibre[block->thread.x], &fibres->scheduler);
+  switch_fibre(fibres->fibre[block->thread.x], fibres->scheduler);
 }
 
 static void block_barrier(Block* block) { wait_at(&fibres->block, block->threads.x); }
@@ -98,19 +104,22 @@ static void run_fibre() {
   job->entry(job->arguments, &job->block);
   fibres->finished[job->block.thread.x] = true;
   fibres->progress++;
+  _longjmp(fibres->scheduler, 1);
+}
+
+static void start_fibre(char* stack) {
+  ucontext_t start;
+  getcontext(&start);
+  start.uc_stack.ss_sp = stack;
+  start.uc_stack.ss_size = STACK_BYTES;
+  start.uc_link = 0;
+  makecontext(&start, run_fibre, 0);
+  if (!_setjmp(fibres->scheduler)) setcontext(&start);
 }
 
 static Failure schedule(Job* job, char* stacks) {
   unsigned threads = job->block.threads.x;
-  for (unsigned t = 0; t < threads; t++) {
-    ucontext_t* fibre = &fibres->fibre[t];
-    getcontext(fibre);
-    fibre->uc_stack.ss_sp = stacks + (size_t)t * STACK_BYTES;
-    fibre->uc_stack.ss_size = STACK_BYTES;
-    fibre->uc_link = &fibres->scheduler;
-    makecontext(fibre, run_fibre, 0);
-  }
-  for (;;) {
+  for (bool have_started = false;; have_started = true) {
     Fibres* mine = fibres;
     if (must_stop(job)) return STOPPED;
     fibres = mine;  // A signal handler may have run another grid.
@@ -118,7 +127,8 @@ static Failure schedule(Job* job, char* stacks) {
     for (unsigned t = 0; t < threads; t++) {
       if (fibres->finished[t]) continue;
       job->block.thread.x = t;
-      swapcontext(&fibres->scheduler, &fibres->fibre[t]);
+      if (have_started) switch_fibre(fibres->scheduler, fibres->fibre[t]);
+      else start_fibre(stacks + (size_t)t * STACK_BYTES);
       waiting += !fibres->finished[t];
     }
     if (!waiting) return NONE;
