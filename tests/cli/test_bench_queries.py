@@ -47,6 +47,16 @@ def test_a_folder_gives_its_reads_however_they_were_saved(tmp_path):
     assert all(cause in entry["why"] for cause, entry in zip(causes, skipped, strict=True))
 
 
+def test_an_execute_stands_for_what_was_prepared(tmp_path):
+    (tmp_path / "q.sql").write_text(
+        "execute p(0); prepare p as select $1; execute p(1); execute p; prepare p as delete from t; execute p;"
+    )
+    reads, skipped = read_queries(tmp_path / "q.sql")
+    assert [(read.name, duckdb.sql(read.sql).fetchall()) for read in reads] == [("q.3", [(1,)])]
+    causes = ("earlier PREPARE", "not a read", "arguments that fit", "not a read", "not a read (DELETE)")
+    assert all(cause in entry["why"] for cause, entry in zip(causes, skipped, strict=True))
+
+
 def test_a_decision_log_gives_its_reads(tmp_path):
     texts = ["select 1", "insert into t select 1", "select 1", "set threads = 1; select 2"]
     (tmp_path / "log").write_text("".join(json.dumps({"version": 1, "sql": sql}) + "\n" for sql in texts) + '{"vers')

@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,9 @@ import duckdb
 from massively_duck.cli.bench.queries import Query, natural_order
 from massively_duck.cli.errors import CommandError
 from massively_duck.cli.statements import split_input
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.session.text.arguments import with_arguments
+from massively_duck.session.text.prepared import execute_of, preparations_of
 
 SUITE = "queries"
 
@@ -28,10 +32,13 @@ def read_queries(path: Path) -> UserQueries:
     """Each different read, in order. One that does not parse counts as a read, so that its error is reported."""
     found = UserQueries([], [])
     names: dict[str, str] = {}
+    prepared: dict[str | None, str | None] = {}
     with duckdb.connect() as parser:
-        for name, sql in _statements(path, found.skipped):
+        for name, written in _statements(path, found.skipped):
+            prepared.update(preparations_of(written))
+            sql = _executed(written, prepared)
             if why := f"it repeats {names[sql]}" if sql in names else _reason_to_skip(parser, sql):
-                found.skipped.append({"name": name, "sql": sql, "why": why})
+                found.skipped.append({"name": name, "sql": written, "why": why})
             else:
                 names[sql] = name
                 found.reads.append(Query(SUITE, name, sql, ()))
@@ -76,6 +83,14 @@ def _named(name: str, text: str) -> list[tuple[str, str]]:
     return [(name if len(entries) == 1 else f"{name}.{number}", sql) for number, sql in enumerate(entries, 1)]
 
 
+def _executed(sql: str, prepared: dict[str | None, str | None]) -> str:
+    """For an `EXECUTE`, the prepared statement with the arguments written in, if that is known."""
+    if (execute := execute_of(sql)) and (text := prepared.get(execute.name)):
+        with suppress(NotAccelerated, duckdb.Error):
+            return with_arguments(text, execute.arguments)
+    return sql
+
+
 def _reason_to_skip(parser: Any, sql: str) -> str | None:
     if sql.startswith("."):
         return "it is a shell's command"
@@ -88,6 +103,8 @@ def _reason_to_skip(parser: Any, sql: str) -> str | None:
     for statement in statements:
         # A PIVOT that must look for its values parses as several statements.
         pivots = statement.type == duckdb.StatementType.MULTI and _READING_START.match(sql)
+        if statement.type == duckdb.StatementType.EXECUTE:
+            return "it needs an earlier PREPARE, and plain arguments that fit it"
         if statement.type != duckdb.StatementType.SELECT and not pivots:
             return f"it is not a read ({statement.type.name})"
         if statement.named_parameters:
