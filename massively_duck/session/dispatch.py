@@ -40,11 +40,11 @@ class Dispatcher:
 
     def execute(self, query: Any, parameters: Any) -> Any:
         session, connection, held = self.session, self.session.connection, self.held
-        self.held = self.executed = None
-        self._follows_held = held is not None and not session.is_shared
         sql = query if type(query) is str or not isinstance(query, duckdb.Statement) else query.query
         if not isinstance(sql, str):
-            return connection.raw.execute(query, parameters)
+            return connection.raw.execute(query, parameters)  # It raises, and keeps the last result.
+        self.held = self.executed = None
+        self._follows_held = held is not None and not session.is_shared
         effect, session.runner.last_sent = effect_of(sql), sql
         connection.may_discard = True
         try:
@@ -68,7 +68,8 @@ class Dispatcher:
 
     def execute_many(self, query: Any, rows: Any) -> Any:
         session = self.session
-        self.held = self.executed = None
+        self.release_held()  # DuckDB keeps the last result if it runs nothing.
+        self.executed = None
         sql = query.query if isinstance(query, duckdb.Statement) else query
         effect = effect_of(sql) if isinstance(sql, str) else UNKNOWN
         session.runner.last_sent = str(sql)

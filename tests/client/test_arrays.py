@@ -185,11 +185,19 @@ def test_execute_keeps_rows_on_the_device_once_arrays_have_been_fetched(download
         assert (con.arrays(), con.fetchall()) == (None, [])
 
 
+def after_a_refusal(con, call):
+    with pytest.raises(duckdb.InvalidInputException):
+        call()
+    return con.fetchall()
+
+
 @pytest.mark.parametrize(
     "fetch",
     [
         lambda con: con.fetchall(),
         lambda con: con.df().values.tolist(),
+        lambda con: after_a_refusal(con, lambda: con.execute(5)),
+        lambda con: after_a_refusal(con, lambda: con.executemany("SELECT ?", [])),
         lambda con: (con.fetchone(), con.fetchnumpy()["s"].tolist()),
     ],
 )

@@ -133,6 +133,17 @@ def test_prepared_writes(pair):
     pair.check("FROM log", "duckdb")
 
 
+def test_a_prepared_copy(pair, tmp_path):
+    pair.run(f"PREPARE save AS COPY (SELECT sum(i), $1 FROM t WHERE i > $1) TO '{tmp_path}/out.csv'")
+    for low in (1, 97):
+        written = []
+        for con in (pair.plain, pair.ours):
+            assert con.execute(f"EXECUTE save({low})").fetchall() == [(1,)]
+            written.append((tmp_path / "out.csv").read_text())
+            (tmp_path / "out.csv").unlink()
+        assert written[0] == written[1] and pair.ours.last_decision.route == "zonemap"
+
+
 def test_names_are_bound_at_each_execute(pair):
     for change in (
         "CREATE SCHEMA other; CREATE TABLE other.t AS SELECT 7 AS i; USE other",
