@@ -28,7 +28,7 @@ from massively_duck.session.session import Session
 from massively_duck.session.settings import OF_ANSWERS, Values, set_statements
 from massively_duck.session.text.classify import effect_of
 from massively_duck.session.text.embedded import split_write, with_pivot_values
-from massively_duck.sources.connection import CountedConnection
+from massively_duck.sources.frozen import NamedFrame
 from massively_duck.sources.providers.frame import Frame, is_frame
 from massively_duck.sources.providers.provider import TableProvider
 from massively_duck.sources.snapshot import Snapshot
@@ -122,7 +122,7 @@ def pin(caller: Session, table: object, columns: Sequence[str] | str | None, fro
             )
         promises = session.connection.frozen
         for frame in frames:
-            promises.freeze(frame, session.frames) if frozen else promises.thaw(frame)
+            promises.freeze(frame, _named_frames(session.database)) if frozen else promises.thaw(frame)
         try:
             needs, _held = _scans(session, table) if frames or scans is None else scans
             if columns is not None:
@@ -146,8 +146,7 @@ def _load_and_keep(session: Session, needs: dict[TableProvider, frozenset[str]])
 def unpin(caller: Session, table: object) -> None:
     database = caller.database
     if table is None:
-        for connection in _connections(database):
-            connection.frozen.clear()
+        database.freshness.frozen.clear()
         database.engine.unpin(None)
         return
     with _undisturbing(caller) as session:
@@ -158,16 +157,17 @@ def unpin(caller: Session, table: object) -> None:
             found = [provider for provider in database.providers.known() if provider.label == str(table)]
             if not found:
                 raise
-        for provider in found:
-            if isinstance(provider, Frame):
-                for connection in _connections(database):
-                    connection.frozen.thaw(provider.value())
-            database.engine.unpin(provider.name)
+        for frame in [each.value() for each in found if isinstance(each, Frame)]:
+            database.freshness.frozen.thaw(frame)
+            found += (each for each in database.providers.known() if isinstance(each, Frame) and each.value() is frame)
+        for name in {provider.name for provider in found}:
+            database.engine.unpin(name)
 
 
-def _connections(database: Database) -> list[CountedConnection]:
+def _named_frames(database: Database) -> list[NamedFrame]:
     with database.lock:
-        return [session.connection for session in database.sessions if isinstance(session, Session)]
+        sessions = [session for session in database.sessions if isinstance(session, Session)]
+    return [named for session in sessions for named in session.frames.copy().values()]
 
 
 def resident(session: Session) -> pa.Table:
@@ -183,7 +183,7 @@ def _scans(session: Session, table: object) -> tuple[dict[TableProvider, frozens
     session.tracker.refresh(wait=True)
     if is_frame(table):
         handle = session.connection.hold(table)
-        frame, _ = providers.frame(session, table, "frame", quote_name(handle.name))
+        frame, _ = providers.frame(session, table, "frame", quote_name(handle.name), None, {})
         return {frame: _resident_columns(frame, list(frame.columns))}, handle
 
     query = native.relation_sql(table, session.connection.raw) or f"SELECT * FROM {_table_sql(session, table)}"

@@ -186,17 +186,19 @@ def captures_of(relation: Any, sql: str) -> tuple[list[str], Any] | None:
     return ([name for name, _ in relation._captured], relation._schema) if is_of_sql and relation._captured else None
 
 
-def capture(relation: Any, variables: Mapping[str, object]) -> UserQuery:
-    """Has a known relation read these variables' frames as if a bind had captured them. Returns what it will run."""
+def capture(relation: Any, variables: Mapping[str, object]) -> tuple[tuple[str, str], ...]:
+    """Has a known relation read these variables' frames as if a bind had captured them. Returns names and handles."""
     relation._handles = tuple(map(Seam(relation._dispatcher)._register_source, variables.values()))
     relation._captured = tuple((name, handle.name) for name, handle in zip(variables, relation._handles, strict=True))
-    query: UserQuery = relation._as_query()
-    relation._query = query
-    return query
+    return relation._captured  # type: ignore[no-any-return]
 
 
-def with_schema(relation: Any, schema: tuple[list[str], list[Any]]) -> Any:
-    relation._schema = schema[0], schema[1]
+def query_of(relation: Relation) -> UserQuery:
+    return relation._as_query()
+
+
+def with_query(relation: Any, query: UserQuery, schema: tuple[list[str], list[Any]]) -> Any:
+    relation._query, relation._schema = query, (schema[0], schema[1])
     return relation
 
 

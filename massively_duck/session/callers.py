@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from types import FrameType
 
 import duckdb
+
+from massively_duck.sources.variables import callers_frame
 
 _PACKAGE = __name__.partition(".")[0]
 _IS_FUNCTION = 0x1  # `inspect.CO_OPTIMIZED`, without that import.
@@ -17,9 +18,7 @@ def callers_variable(name: str, *, is_guess: bool = False) -> object:
     Reading a function's locals copies them, and the copy keeps alive what the function deletes. So with `is_guess` they
     are read only if its code has such a variable.
     """
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] == "duckdb":
-        frame = frame.f_back
+    frame = callers_frame()
     if frame is None:
         return None
     code = frame.f_code

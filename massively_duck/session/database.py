@@ -166,6 +166,7 @@ class Database:
         self._shut_down()
         self.stand_in = None
         self.providers.clear()
+        self.freshness.frozen.clear()
         self.forget_plans()
 
 

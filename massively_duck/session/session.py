@@ -16,6 +16,7 @@ from massively_duck.session.database import Database
 from massively_duck.session.runner import StatementRunner
 from massively_duck.session.settings import SessionSettings
 from massively_duck.sources.freshness.tracker import Tracker
+from massively_duck.sources.frozen import NamedFrame
 
 if TYPE_CHECKING:
     from massively_duck.session.catalog.names import Macros, Names
@@ -64,8 +65,8 @@ class Session:
 
         self.overloads_cell: list[Overloads] = parent.overloads_cell if parent else []  # Its first is the family's.
         self.names: Names | None = None
-        self.frames: dict[str, tuple[weakref.ref[Any], str | None]] = {}  # By name; with its view's SQL, if known.
-        self.provider_keys: set[int] = set()  # Its number, once it has a temporary table or a frame to free.
+        self.frames: dict[str, NamedFrame] = {}
+        self.provider_keys: set[int] = set()  # Its number, once it has a temporary table to free.
         self.has_functions = False
         self.reads_own_objects = False  # Its last new statement read what no other connection sees.
         self.is_anchored = False  # Kept alive by the plain connection.
@@ -146,7 +147,7 @@ class Session:
     def remember_frame(self, name: str, frame: object, view_sql: str | None = None) -> None:
         """Notes that a frame was registered under this name, for as long as the frame lives."""
         frames = self.frames
-        frames[name] = weakref.ref(frame, lambda _: frames.pop(name, None)), view_sql
+        frames[name] = NamedFrame(weakref.ref(frame, lambda _: frames.pop(name, None)), view_sql)
 
     def may_hide_aggregate(self, sql: str) -> bool:
         """For a statement whose text shows none."""

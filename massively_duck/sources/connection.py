@@ -31,13 +31,14 @@ _without_variables = FunctionType(_call.__code__, {"__name__": "", "__builtins__
 class CountedConnection:
     """Runs the library's own statements. The user's go to `raw`, through a `Tracker`."""
 
-    def __init__(self, raw: duckdb.DuckDBPyConnection, counter: StatementCounter) -> None:
+    def __init__(self, raw: duckdb.DuckDBPyConnection, counter: StatementCounter, frozen: FrozenFrames) -> None:
+        """`counter` and `frozen` are its database's."""
         self.raw: Any = raw
         self.counter = counter
         # True while we stand in for `execute`, which would itself discard an unfinished result.
         self.may_discard = False
         self.cursors_before = 0  # For a cursor, how many of ours were opened before it.
-        self.frozen = FrozenFrames()
+        self.frozen = frozen
         self._udfs: list[str] = []
         self._token = object()
         counter.connections.add(self._token)
@@ -48,7 +49,6 @@ class CountedConnection:
     def retire(self) -> None:
         """Stops counting the connection as ours. Must come before it closes."""
         self.counter.connections.discard(self._token)
-        self.frozen.clear()
 
     def close(self) -> None:
         self.retire()
@@ -68,7 +68,7 @@ class CountedConnection:
         counter = self.counter
         with counter.opening:
             before = counter.cursors
-            cursor = CountedConnection(self.raw.cursor(), counter)
+            cursor = CountedConnection(self.raw.cursor(), counter, self.frozen)
             counter.cursors += 1
         cursor.cursors_before = before
         return cursor
@@ -146,7 +146,7 @@ class CountedConnection:
     def hold(self, frame: object) -> Any:
         """A handle whose `name` reads `frame` on this connection for as long as the handle lives."""
         frozen = self.frozen.find(frame)
-        return frozen.handle(self.raw) if frozen else native.register_source(self.raw, frame)
+        return frozen.handle(self, self.raw) if frozen else native.register_source(self.raw, frame)
 
     def hold_result(self, result: Any) -> Any:
         return native.register_result(self.raw, result)

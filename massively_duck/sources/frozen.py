@@ -1,4 +1,4 @@
-"""The data frames that one connection's user has promised not to change in place.
+"""The data frames that a database's user has promised not to change in place.
 
 DuckDB reads a frame as it was when it was registered or captured. So what is learnt of a frozen frame is kept for
 each *capture*: all that were made since the promise are alike, and each earlier one stands alone.
@@ -6,23 +6,27 @@ each *capture*: all that were made since the promise are alike, and each earlier
 
 from __future__ import annotations
 
-import sys
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
-from types import FrameType, FunctionType
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from massively_duck import native
+from massively_duck.sources.variables import callers_frame
 
 if TYPE_CHECKING:
     from massively_duck.plan.types import SqlType
 
 T = TypeVar("T")
 
-# The frames that are registered or captured, by the view's or the handle's name. A new one gets a new tuple.
-Known = Mapping[str, tuple["weakref.ref[Any]", object]]
+
+@dataclass(frozen=True, slots=True, eq=False)
+class NamedFrame:
+    """One view of a frame, or one handle by which a relation has captured it."""
+
+    frame: weakref.ref[Any]
+    view_sql: str | None = None  # If it is known.
 
 
 class FrameSchema(NamedTuple):
@@ -31,7 +35,7 @@ class FrameSchema(NamedTuple):
     spelt: tuple[str, ...]  # Those as text.
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Capture:
     """What is known of rows that cannot change."""
 
@@ -42,23 +46,17 @@ class Capture:
 class FrozenFrame:
     """It does not keep the frame alive."""
 
-    def __init__(self, frame: Any, known: Known, when_gone: Callable[[object], object]) -> None:
+    def __init__(self, frame: Any, known: Iterable[NamedFrame], when_gone: Callable[[object], object]) -> None:
         self.frame = weakref.ref(frame, when_gone)
         self.shape = frame.shape
-        self._known = known
-        self._earlier = {name: (entry, Capture()) for name, entry in list(known.items()) if entry[0]() is frame}
+        self._earlier: dict[NamedFrame | None, Capture] = {each: Capture() for each in known if each.frame() is frame}
         self._since = Capture()
         self._stand_in: Any = None
-        self._handle: Any = None
+        self._handles: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
 
-    def capture(self, from_item: str) -> Capture:
-        """The one that this view or handle reads."""
-        if self._earlier:
-            name = _bare_name(from_item)
-            entry, capture = self._earlier.get(name, (None, self._since))
-            if entry is self._known.get(name):
-                return capture
-        return self._since
+    def capture(self, named: NamedFrame | None) -> Capture:
+        """The one that this view or handle reads, or else a variable."""
+        return self._earlier.get(named, self._since)
 
     def stand_in(self) -> Any:
         """Another object with the same rows, which DuckDB binds without converting any."""
@@ -67,16 +65,17 @@ class FrozenFrame:
             self._stand_in = as_duckdb_reads(frame)[:]
         return self._stand_in
 
-    def handle(self, raw: object) -> Any:
-        if self._handle is None:
-            self._handle = native.register_source(raw, self.stand_in())
-        return self._handle
+    def handle(self, connection: object, raw: object) -> Any:
+        """One for each connection, for as long as that lives."""
+        if (handle := self._handles.get(connection)) is None:
+            handle = self._handles[connection] = native.register_source(raw, self.stand_in())
+        return handle
 
 
 class FrozenFrames(dict[int, FrozenFrame]):
     """By the frame's `id`. An entry goes when its frame does, and so before another object can have that id."""
 
-    def freeze(self, frame: object, known: Known) -> None:
+    def freeze(self, frame: object, known: Iterable[NamedFrame]) -> None:
         """Forgets what an earlier promise let it keep, since the frame may have changed in between."""
         owner, key = weakref.ref(self), id(frame)
 
@@ -99,19 +98,12 @@ class FrozenFrames(dict[int, FrozenFrame]):
 
     def with_stand_ins(self, sql: str, function: Callable[[], T]) -> T:
         """Calls a function that binds `sql`, in which DuckDB then finds the stand-in of each frozen variable."""
-        caller: FrameType | None = sys._getframe(1)
-        while caller is not None and str(caller.f_globals.get("__name__")).partition(".")[0] == "duckdb":
-            caller = caller.f_back
+        caller = callers_frame()
         variables = {**caller.f_globals, **caller.f_locals} if caller else {}
         for name, value in variables.items():
             if id(value) in self and name in sql and (frozen := self.find(value)):
                 variables[name] = frozen.stand_in()
         return FunctionType(_call.__code__, variables)(function)  # type: ignore[no-any-return]
-
-
-@lru_cache(maxsize=256)
-def _bare_name(from_item: str) -> str:
-    return native.name_parts(from_item)[-1].lower()
 
 
 def _call(__function: Callable[[], T]) -> T:

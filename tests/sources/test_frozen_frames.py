@@ -138,6 +138,54 @@ def test_what_was_captured_before_the_promise_keeps_its_rows(con, kind):
     assert con.sql("SELECT sum(v) FROM registered").fetchall() == [(12,)]
 
 
+@pytest.mark.parametrize("kind", ["pandas", "polars"])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_one_query_reads_a_frame_as_it_was_at_several_times(kind, frozen):
+    df = KINDS[kind]({"v": [1, 2]})
+    sql = "SELECT (SELECT sum(v) FROM oldest), (SELECT sum(v) FROM older), (SELECT sum(v) FROM df)"
+    with massively_duck.connect(device="none", route="zonemap", strict=True) as con, duckdb.connect() as plain:
+        for name, value in (("oldest", 10), ("older", 20)):
+            con.register(name, df), plain.register(name, df)
+            (df.loc if kind == "pandas" else df)[0, "v"] = value
+        con.pin(df, frozen=frozen)
+        for _ in range(2):
+            assert con.execute(sql).fetchall() == con.sql(sql).fetchall() == plain.sql(sql).fetchall() == [(3, 12, 22)]
+        assert con.unpin(df).resident().fetchall() == []
+
+
+def test_cursors_share_the_pin_and_the_promise(con, make, costs):
+    values = np.arange(100)
+    df, earlier = make(values), con.cursor()
+    with con.cursor() as first:
+        first.pin(df, frozen=True)
+    costs.clear()
+    for each in (con, earlier, con.cursor()) * 3:
+        assert each.sql(TOTAL).fetchall() == each.execute(TOTAL).fetchall() == [(4950,)]
+    assert costs == [] and con.resident().select('"column", pinned').order("1").fetchall()[1:] == [("v", True)]
+    earlier.unpin(df)
+    values[0] = 50
+    assert con.sql(TOTAL).fetchall() == earlier.sql(TOTAL).fetchall() == [(5000,)]
+
+
+def test_a_cursor_keeps_what_it_captured_before_the_promise(con):
+    df = pl.DataFrame({"v": [1, 2]})
+    cursor = con.cursor().register("df", df)
+    df[0, "v"] = 10
+    con.pin(df, frozen=True)
+    for _ in range(2):
+        assert (cursor.sql(TOTAL).fetchall(), con.sql(TOTAL).fetchall()) == ([(3,)], [(12,)])
+
+
+def test_a_variable_may_hold_one_frozen_frame_after_another(con):
+    frames = [pl.DataFrame({"v": [1, last]}) for last in (2, 3)]
+    for frame in frames:
+        con.pin(frame, frozen=True)
+    relations = []
+    for df in (frames[0], frames[0], frames[0], frames[1], frames[1], frames[1], frames[0]):
+        relations += [(con.sql(f"{TOTAL} WHERE v > ?", params=[low]), df["v"][low:].sum()) for low in (0, 1)]
+        assert [relation.fetchall() for relation, _ in relations[-4:]] == [[(total,)] for _, total in relations[-4:]]
+
+
 def test_a_frame_that_changes_shape_is_thawed(con):
     df = pd.DataFrame({"v": [1, 2]})
     con.pin(df, frozen=True)

@@ -95,4 +95,4 @@ def test_frames_and_cursors_that_come_and_go_leave_nothing(con):
     assert count(TableProvider) - before <= 3 * KEPT
     assert weakref.getweakrefcount(lasting) <= 3 * KEPT
     assert len(con._session.provider_keys) <= KEPT
-    assert len(con.resident().fetchall()) == 1
+    assert sorted(row[0] for row in con.resident().fetchall()) == ["lasting", "passing"]

@@ -26,6 +26,7 @@ from massively_duck.session.obstacles import NO_AGGREGATE
 from massively_duck.session.query import UserQuery
 from massively_duck.session.session import Session
 from massively_duck.session.text.classify import effect_of
+from massively_duck.sources.providers.frame import Frame
 
 if TYPE_CHECKING:
     from massively_duck.plan.operators import Node
@@ -161,12 +162,15 @@ class SessionBinder:
         if not self.database.freshness.is_private:
             check_scans(plan, providers)
         # The remainder would name the frame by a handle that ends with this query.
-        self._leaves_frame = any(providers[name].kind == "frame" for name in plan.leftover_tables)
+        left, connection = (providers[name] for name in plan.leftover_tables), self.session.connection
+        frames = {each.name: each.access(connection).from_item for each in left if isinstance(each, Frame)}
+        self._leaves_frame = bool(frames)
         scanned = {name: providers[stored_table(name)] for fragment in plan.fragments for name in fragment.columns}
         needs: dict[TableProvider, frozenset[str]] = {}
         for name, columns in (each for fragment in plan.fragments for each in fragment.columns.items()):
             needs[scanned[name]] = needs.get(scanned[name], frozenset()).union(stored_columns(name, columns))
-        return Scans.of(plan, {**providers, **scanned})._replace(needs=needs)
+        scans = Scans.of(plan, {**providers, **scanned})
+        return scans._replace(needs=needs, from_items={**scans.from_items, **frames})
 
     def assumptions(self) -> Assumptions:
         bound, signatures = self._placeholders, {} if self.database.freshness.is_private else self._signatures

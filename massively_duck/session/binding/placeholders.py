@@ -21,6 +21,7 @@ from massively_duck.session.callers import callers_variable
 from massively_duck.session.catalog.names import Entry, Names
 from massively_duck.session.session import Session
 from massively_duck.session.text.embedded import with_summarized_queries
+from massively_duck.sources.frozen import NamedFrame
 from massively_duck.sources.providers.files import Files, ReaderCall
 from massively_duck.sources.providers.frame import is_frame
 from massively_duck.sources.providers.provider import TableProvider
@@ -53,6 +54,7 @@ class Placeholders:
         self.frames: list[FrameScan] = []
         self.reads_relation = False
         self._handles = handles or {}
+        self._captures: dict[int, list[object]] = {}
         self._session = session
         self._names = names
         self._virtual_columns: set[str] = set()
@@ -162,8 +164,8 @@ class Placeholders:
     def _named_frame(self, name: str) -> _FoundFrame | None:
         """The frame that a relation has captured, or a variable holds, under this name."""
         session, captured = self._session, self._handles.get(name, name)
-        if captured in session.frames and captured.startswith("__duckdb_source"):
-            return self._frame(session.frames[captured][0](), name, "frame", quote_name(captured))
+        if captured.startswith("__duckdb_source") and (named := session.frames.get(captured)):
+            return self._frame(named.frame(), name, "frame", quote_name(captured), named)
         value = callers_variable(name)
         if not is_frame(value):
             return None
@@ -171,9 +173,9 @@ class Placeholders:
         return self._frame(value, name, name, quote_name(handle.name))
 
     def _registered_frame(self, view: Entry) -> _FoundFrame:
-        reference, sql = self._session.frames.get(view.name.lower(), (lambda: None, None))
-        frame = reference() if sql in (None, view.sql) else None
-        return self._frame(frame, view.name, view.name, ".".join(map(quote_name, view[:3])), view)
+        named = self._session.frames.get(view.name.lower())
+        frame = named.frame() if named and named.view_sql in (None, view.sql) else None
+        return self._frame(frame, view.name, view.name, ".".join(map(quote_name, view[:3])), named, view)
 
     def _view(self, view: Entry, ctes: frozenset[str], depth: int) -> str | None:
         query, columns = view.definition()
@@ -212,10 +214,18 @@ class Placeholders:
         self._virtual_columns |= readers.VIRTUAL_COLUMNS[call.format].difference(map(str.lower, files.columns))
         return self._placeholder(files, files.duckdb_types)
 
-    def _frame(self, frame: Any, name: str, label: str, from_item: str, view: Entry | None = None) -> _FoundFrame:
+    def _frame(
+        self,
+        frame: Any,
+        name: str,
+        label: str,
+        from_item: str,
+        named: NamedFrame | None = None,
+        view: Entry | None = None,
+    ) -> _FoundFrame:
         if frame is None:
             raise _unknown_frame(label)
-        provider, schema = providers.frame(self._session, frame, label, from_item)
+        provider, schema = providers.frame(self._session, frame, label, from_item, named, self._captures)
         return FrameScan(name, view, provider, schema.spelt), schema.types
 
     def _frame_placeholder(self, scan: FrameScan, types: Sequence[Any]) -> str:

@@ -10,10 +10,10 @@ from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName, quote_name
 from massively_duck.session.session import Session
 from massively_duck.session.settings import OF_READERS, set_statements
-from massively_duck.sources.frozen import Capture, FrameSchema
+from massively_duck.sources.frozen import Capture, FrameSchema, NamedFrame
 from massively_duck.sources.providers.files import Files, ReaderCall
 from massively_duck.sources.providers.frame import Frame
-from massively_duck.sources.providers.table import Table
+from massively_duck.sources.providers.table import Access, Table
 from massively_duck.sources.source import TEMPORARY
 from massively_duck.sources.types import sql_columns
 
@@ -39,7 +39,8 @@ def table(session: Session, path: tuple[str, ...], stamp: object) -> Table:
         known.checked_under = stamp
     known.threads = session.settings.evaluator().settings.threads
     if is_temporary:
-        _own(session, known)
+        known.owner = session.number
+        session.provider_keys.add(session.number)
     database.providers.use(known, session.number, session.tracker)
     return known
 
@@ -65,11 +66,21 @@ def files(session: Session, call: ReaderCall) -> Files:
     return known
 
 
-def frame(session: Session, value: Any, label: str, from_item: str) -> tuple[Frame, FrameSchema]:
-    database, key = session.database, (session.number, id(value))
+def frame(
+    session: Session, value: Any, label: str, from_item: str, named: NamedFrame | None, met: dict[int, list[object]]
+) -> tuple[Frame, FrameSchema]:
+    """`named` is None for a variable. `met` collects the captures that one query reads, by the frame's `id`.
+
+    The frame may have changed between two of those, so each after the first has a provider of its own.
+    """
+    database = session.database
     database.providers.sweep()
     frozen = session.connection.frozen.find(value)
-    capture = frozen.capture(from_item) if frozen else Capture()
+    capture = frozen.capture(named) if frozen else Capture()
+    identity, earlier = capture if frozen else named, met.setdefault(id(value), [])
+    if identity not in earlier:
+        earlier.append(identity)
+    key = id(value), earlier.index(identity)
     if capture.schema is None:
         names, types = session.connection.bind(f"FROM {from_item}")
         capture.schema = FrameSchema(sql_columns(names, types), types, tuple(map(str, types)))
@@ -83,13 +94,7 @@ def frame(session: Session, value: Any, label: str, from_item: str) -> tuple[Fra
         )
         reference = known.value if known else weakref.ref(value, lambda _: abandoned.append(name))
         known = database.providers.add(key, Frame(database.providers.context, name, label, columns, reference))
-        _own(session, known)
-    known.from_item, known.rows = from_item, len(value)
-    known.kept_checksums = capture.checksums if frozen else None
+    known.rows = len(value)
+    known.accesses[session.connection] = Access(from_item, capture.checksums if frozen else None)
     database.providers.use(known, session.number, session.tracker)
     return known, capture.schema
-
-
-def _own(session: Session, provider: Table) -> None:
-    provider.owner = session.number
-    session.provider_keys.add(session.number)

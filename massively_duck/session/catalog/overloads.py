@@ -19,6 +19,7 @@ from massively_duck import original
 from massively_duck.plan.functions import AGGREGATES, BUILT_IN, Signatures, spellings_of
 from massively_duck.plan.names import quote_name
 from massively_duck.sources.connection import CountedConnection
+from massively_duck.sources.frozen import FrozenFrames
 from massively_duck.sources.statement_counter import StatementCounter
 
 MOST_NAMES = 4096
@@ -40,9 +41,8 @@ def _signatures(connection: CountedConnection, name: str) -> Signatures:
 
 @cache
 def _untouched() -> CountedConnection:
-    return CountedConnection(
-        original.connect(config={"threads": 1, "autoload_known_extensions": False}), StatementCounter()
-    )
+    raw = original.connect(config={"threads": 1, "autoload_known_extensions": False})
+    return CountedConnection(raw, StatementCounter(), FrozenFrames())
 
 
 @cache

@@ -12,6 +12,7 @@ from massively_duck.sources.connection import CountedConnection
 from massively_duck.sources.freshness.poller import AttachedDatabase, Poller
 from massively_duck.sources.freshness.shared_connection import SharedConnection
 from massively_duck.sources.freshness.write_log import WriteLog
+from massively_duck.sources.frozen import FrozenFrames
 from massively_duck.sources.statement_counter import StatementCounter
 
 
@@ -30,8 +31,9 @@ class Freshness:
         """
         self.counter = StatementCounter()
         self.log = WriteLog()
+        self.frozen = FrozenFrames()
         self.shared = SharedConnection() if is_shared else None
-        self.root = CountedConnection(root, self.counter)
+        self.root = CountedConnection(root, self.counter, self.frozen)
         self.poller = Poller(self.root, self.log, self.shared, is_private)
 
     @property

@@ -54,7 +54,7 @@ class Tracker:
     @classmethod
     def of(cls, freshness: Freshness, raw: duckdb.DuckDBPyConnection) -> Self:
         """Starts to follow a connection from `connect`, or the one given to `load`."""
-        connection = CountedConnection(raw, freshness.counter)
+        connection = CountedConnection(raw, freshness.counter, freshness.frozen)
         if freshness.shared is not None:
             freshness.shared.connection = weakref.ref(connection)
         return cls(freshness, connection, freshness.shared is not None)

@@ -8,14 +8,14 @@ is frozen.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from massively_duck.plan.names import TableName
 from massively_duck.plan.types import SqlType
 from massively_duck.sources.connection import CountedConnection
 from massively_duck.sources.freshness.poller import AttachedDatabase
 from massively_duck.sources.providers.provider import Caller, ProviderContext
-from massively_duck.sources.providers.table import Table
+from massively_duck.sources.providers.table import Access, Table
 from massively_duck.sources.source import TEMPORARY
 
 # Those that can be read any number of times, unlike a stream, and cheaply, unlike a lazy frame or a dataset.
@@ -27,7 +27,7 @@ def is_frame(value: object) -> bool:
 
 
 class Frame(Table):
-    """A data frame. Each query sets `from_item`, `rows` and `kept_checksums`, as it may know it by another name."""
+    """A data frame. A database's connections share it, and each query sets `rows` and its connection's access."""
 
     kind = "frame"
 
@@ -43,6 +43,10 @@ class Frame(Table):
         self.has_rowid = False
         self.rows = 0
         self.value = value
+        self.accesses: weakref.WeakKeyDictionary[CountedConnection, Access] = weakref.WeakKeyDictionary()
+
+    def access(self, connection: CountedConnection) -> Access:
+        return self.accesses[connection]
 
     def exists(self, connection: CountedConnection) -> bool:
         return self.value() is not None
@@ -50,6 +54,10 @@ class Frame(Table):
     @property
     def is_monitored(self) -> bool:
         return False
+
+    def proof_ms(self, columns: Collection[str], caller: Caller) -> float:
+        is_frozen = caller.connection is not None and self.access(caller.connection).kept_checksums is not None
+        return 0.0 if is_frozen else super().proof_ms(columns, caller)
 
     def estimated_rows(self, caller: Caller) -> int:
         return self.rows

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
+from typing import NamedTuple
 
 import duckdb
 
@@ -29,6 +30,13 @@ CHECKSUM_VALUE_MS = 5e-6
 
 _SIZE = """SELECT estimated_size FROM system.main.duckdb_tables()
 WHERE database_name = $1 AND schema_name = $2 AND table_name = $3"""
+
+
+class Access(NamedTuple):
+    """How one connection reads a table."""
+
+    from_item: str
+    kept_checksums: Checksums | None = None  # Only of rows that cannot change, so that each is taken once.
 
 
 class Table(TableProvider):
@@ -56,10 +64,12 @@ class Table(TableProvider):
         self.lineage = Lineage(self.write_times())
         self.threads = 1
         self.checked_under: object = None  # The catalog's version in which `columns` were last found right.
-        self.kept_checksums: Checksums | None = None  # Only of rows that cannot change, so that each is taken once.
         self._clock = -1
         self._read_lineage: int | None = None
         self._rows: tuple[WriteTimes, int] | None = None
+
+    def access(self, connection: CountedConnection) -> Access:
+        return Access(self.from_item)
 
     def write_times(self) -> WriteTimes:
         log = self.context.freshness.log
@@ -128,7 +138,7 @@ class Table(TableProvider):
         return len(lineage.trusted) != len(lineage.claimed) and lineage.needs_checksum({ROWS, *columns})
 
     def proof_ms(self, columns: Collection[str], caller: Caller) -> float:
-        if not self.needs_checksum(columns) or self.kept_checksums is not None:
+        if not self.needs_checksum(columns):
             return 0.0
         cost_ms = CHECKSUM_STATEMENT_MS + self.estimated_rows(caller) * len(columns) * CHECKSUM_VALUE_MS / self.threads
         # A monitored table's checksum serves every query until the next invalidation, so no one query pays for it.
@@ -137,8 +147,8 @@ class Table(TableProvider):
     @contextmanager
     def read(self, version: Version, selection: Selection, skip: int, caller: Caller) -> Iterator[Reading]:
         columns, poller = selection.stored, self.context.freshness.poller
-        from_item = self.from_item
         with self._connection(caller) as connection:
+            from_item = self.access(connection).from_item
             try:
                 (current,) = committed_versions([(self, columns)], connection, recheck=False)
             except NotAccelerated as refusal:
@@ -172,8 +182,9 @@ class Table(TableProvider):
         with self._connection(caller) as connection:
             if self.is_being_written:
                 raise self._changed()
-            self._check_types(connection, self.from_item, selection.stored)
-            query = f"FROM ({selection.sql(self.from_item, self.columns)}) {select}"
+            from_item = self.access(connection).from_item
+            self._check_types(connection, from_item, selection.stored)
+            query = f"FROM ({selection.sql(from_item, self.columns)}) {select}"
             with self._export(connection, selection, query) as export:
                 yield export
 
@@ -230,25 +241,26 @@ Needs = Sequence[tuple[Table, Collection[str]]]
 
 def checksums_of(needs: Needs, connection: CountedConnection) -> list[Checksums]:
     """The checksums of these columns as `connection` sees them, all on one snapshot."""
-    found = [_kept_checksums(table, columns) for table, columns in needs]
+    kept = [table.access(connection).kept_checksums for table, _ in needs]
+    found = [_picked(checksums, columns) for checksums, (_, columns) in zip(kept, needs, strict=True)]
     unknown = [place for place, checksums in enumerate(found) if not checksums]
     if unknown:
         for place, checksums in zip(unknown, _new_checksums([needs[at] for at in unknown], connection), strict=True):
             found[place] = checksums
-            if (kept := needs[place][0].kept_checksums) is not None:
-                kept.update(checksums)
+            if (earlier := kept[place]) is not None:
+                earlier.update(checksums)
     return found
 
 
-def _kept_checksums(table: Table, columns: Collection[str]) -> Checksums:
+def _picked(kept: Checksums | None, columns: Collection[str]) -> Checksums:
     """Empty unless all are there."""
-    kept, wanted = table.kept_checksums, {ROWS, *columns}
+    wanted = {ROWS, *columns}
     return {column: kept[column] for column in wanted} if kept and wanted <= kept.keys() else {}
 
 
 def _new_checksums(needs: Needs, connection: CountedConnection) -> list[Checksums]:
     queries = [
-        (checksum_query(table.from_item, table.typed(columns), table.has_rowid), tuple(columns))
+        (checksum_query(table.access(connection).from_item, table.typed(columns), table.has_rowid), tuple(columns))
         for table, columns in needs
     ]
     with declining_if_unreadable(", ".join(table.label for table, _ in needs)):
