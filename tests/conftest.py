@@ -19,6 +19,8 @@ def pytest_configure(config):
         return
     for name in [name for name in os.environ if name.startswith("MASSIVELY_DUCK_")]:
         del os.environ[name]
+    # A subprocess imports this checkout, from any folder.
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(config.rootpath), os.environ.get("PYTHONPATH"))))
     # Otherwise a test's tier would depend on whether an earlier one had built the interpreter.
     os.environ["MASSIVELY_DUCK_TIER"] = "compiled"
     cache = config.getoption("--kernel-cache")

@@ -11,15 +11,14 @@ from pathlib import Path
 import duckdb
 import pytest
 
-ROOT = Path(__file__).parents[2]
-EXAMPLES = ROOT / "docs/examples"
+EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 ROWS = 5000
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def environment(request, tmp_path):
     options = {"DEVICE": request.param, "ROUTE": "kernel", "STRICT": "1", "DECISION_LOG": str(tmp_path / "log.jsonl")}
-    return os.environ | {f"MASSIVELY_DUCK_{name}": value for name, value in options.items()} | {"PYTHONPATH": str(ROOT)}
+    return os.environ | {f"MASSIVELY_DUCK_{name}": value for name, value in options.items()}
 
 
 def logged(environment):

@@ -49,7 +49,6 @@ class Run(NamedTuple):
 def cache(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MASSIVELY_DUCK_COLUMN_CACHE", str(tmp_path / "columns"))
-    monkeypatch.setenv("PYTHONPATH", os.path.dirname(massively_duck.__path__[0]), prepend=os.pathsep)
     return tmp_path / "columns"
 
 

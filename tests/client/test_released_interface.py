@@ -177,7 +177,6 @@ assert other.last_decision.route == "kernel"
     settings = {"DEVICE": "cpu", "ROUTE": "kernel", "STRICT": "1", "DECISION_LOG": "app.jsonl"}
     settings |= {"TRACE": "1", "CACHE": "cache"}
     environment = os.environ | {f"MASSIVELY_DUCK_{name}": value for name, value in settings.items()}
-    environment["PYTHONPATH"] = str(Path(massively_duck.__file__).parents[1])
     result = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "refused" in result.stdout
