@@ -35,7 +35,10 @@ def run(
 
 def _command(program: str) -> list[str]:
     """A name that is no script may be a command, such as `dbt`. One in this Python's environment comes first."""
-    if not os.path.isfile(program) and not os.path.isfile(os.path.join(program, "__main__.py")):
+    if os.path.isfile(program):
+        if os.access(program, os.X_OK) and not Path(program).suffix.startswith(".py"):
+            return [program]
+    elif not os.path.isfile(os.path.join(program, "__main__.py")):
         folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
         if found := shutil.which(program, path=folders):
             return [found]

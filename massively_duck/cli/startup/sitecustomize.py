@@ -25,7 +25,7 @@ class _Finder:
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if cls.is_waiting and name in ("duckdb", "massively_duck"):
             for finder in sys.meta_path[sys.meta_path.index(cls) + 1 :]:
-                spec = finder.find_spec(name, path, target)
+                spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None  # Before 3.12.
                 if spec is not None:
                     spec.loader = spec.loader and _Loader(spec.loader)  # type: ignore[assignment]
                     return spec
