@@ -22,17 +22,25 @@ _targets = dict(original.FUNCTIONS)
 _displaced: dict[str, Callable[..., Any]] = {}
 
 
-def _switch(name: str) -> Callable[..., Any]:
-    def call(*arguments: Any, **options: Any) -> Any:
-        return _targets[name](*arguments, **options)
+class _Switch:
+    """Stands for one of DuckDB's functions. Like a compiled function, it does not become a method in a class's body."""
 
-    # By these it is pickled as DuckDB's function of that name.
-    call.__module__, call.__name__, call.__qualname__ = "duckdb", name, name
-    call.__doc__ = original.FUNCTIONS[name].__doc__
-    return call
+    def __init__(self, name: str) -> None:
+        self.__wrapped__ = original.FUNCTIONS[name]  # For `inspect.signature`.
+        self.__module__, self.__doc__ = "duckdb", self.__wrapped__.__doc__
+        self.__name__ = self.__qualname__ = name
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        return _targets[self.__name__](*arguments, **options)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __repr__(self) -> str:
+        return f"<duckdb.{self.__name__}, by way of massively_duck>"
 
 
-_INSTALLED = {name: _switch(name) for name in original.FUNCTIONS}
+_INSTALLED = {name: _Switch(name) for name in original.FUNCTIONS}
 
 
 def install(

@@ -61,6 +61,9 @@ class Connection:
     def __repr__(self) -> str:
         return f"<massively_duck.Connection device={self._engine.device.name!r} route={self._session.route!r}>"
 
+    def __reduce__(self) -> Any:
+        return self._session.__reduce__()
+
     def __enter__(self) -> Self:
         return self
 

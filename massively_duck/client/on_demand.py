@@ -29,7 +29,7 @@ def install_functions(session: Session, keep_alive: object = None) -> None:
 
 
 def create_udfs(database: Database) -> None:
-    if not (database.has_udfs or database.closed or database.forked):
+    if not (database.has_udfs or database.closed or database.is_shut_down or database.forked):
         _module("client.functions").create_udfs(database)
 
 

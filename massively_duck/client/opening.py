@@ -56,7 +56,7 @@ def connect(
     options = _resolve(route=route, strict=strict, **given)
     raw = original.connect(database, read_only, config or {})
     if raw is _plain_default(database):
-        return _wrap(raw, options, background=True).configure(route=route, strict=strict)
+        return (chosen_default() or _wrap(raw, options, background=True)).configure(route=route, strict=strict)
     try:
         with _lock:
             shared = _database_of(

@@ -24,7 +24,7 @@ class Tally:
         self.declined: Counter[str] = Counter()  # By reason.
 
     def __setitem__(self, index: int, decision: object) -> None:
-        if not isinstance(decision, Decision) or decision.reason == "no_aggregate":
+        if not isinstance(decision, Decision) or decision.reason in ("no_aggregate", "closed"):
             return
         if decision.route == DUCKDB:
             self.declined[decision.reason] += 1

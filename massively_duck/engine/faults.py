@@ -15,7 +15,7 @@ from massively_duck.sources.source import SourceChanged
 logger = logging.getLogger("massively_duck")
 
 FORKED = NotAccelerated("forked", "This process is a fork of the one that connected; connect again to accelerate.")
-CLOSED = NotAccelerated("closed", "The connection has been closed.")
+CLOSED = NotAccelerated("closed", "The connection has been closed, or the process is exiting.")
 
 # These say nothing about the statement's next run.
 TRANSIENT = frozenset({"compiling", "not_resident", "source_changed", "transaction", "write_in_flight", "interrupted"})

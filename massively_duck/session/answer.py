@@ -16,7 +16,7 @@ from massively_duck.routing.admission import PLANNING_SHARE
 from massively_duck.routing.decision import Decision
 from massively_duck.session.callers import see_through_this_package
 from massively_duck.session.handover import after_duckdb, before_duckdb
-from massively_duck.session.obstacles import NO_AGGREGATE, NOT_WORTH_PLANNING, add_overhead, obstacle
+from massively_duck.session.obstacles import EXITING, NO_AGGREGATE, NOT_WORTH_PLANNING, add_overhead, obstacle
 from massively_duck.session.query import UserQuery
 from massively_duck.session.results.delivery import EXECUTE, Delivery
 from massively_duck.session.session import Session
@@ -40,6 +40,7 @@ INTERRUPTED = NotAccelerated("interrupted", "The query was stopped before a rout
 _LASTING = frozenset(
     (NOT_WORTH_PLANNING.reason, "cheapest", "small_gain", "proof_too_costly", "not_resident", "loading", "not_compiled")
 )
+_NO_FAILURE = (NO_AGGREGATE.reason, EXITING.reason)
 _NOT_THE_STATEMENTS = (NotAccelerated, duckdb.InterruptException)
 
 
@@ -104,7 +105,7 @@ def answer(
     if decision is None:
         assert refusal is not None
         decision = session.database.gate.decline(query.as_sent, refusal)
-    is_failure = refusal is not None and refusal.reason != NO_AGGREGATE.reason and effect.kind == "query"
+    is_failure = refusal is not None and refusal.reason not in _NO_FAILURE and effect.kind == "query"
     is_strict = is_failure and session.strict and session.route in ("zonemap", "kernel")
     run = partial(session.runner.run, effect, plain, sent, parameters)
     result = _fall_back(session, query, record, decision, run, is_strict)

@@ -61,6 +61,7 @@ class Database:
             raise
         self.gate: Standby | Router = self._standby  # Says what is worth planning, and records decisions.
         self.forked = False
+        self.is_shut_down = False  # At exit its connections outlive this, and other `atexit` handlers may use them.
         self.options = options
         self.freshness = Freshness(root, is_private=is_private, is_shared=is_shared)
         self.expects_arrays = False  # The result of an `execute` has been fetched with `arrays()`.
@@ -82,7 +83,7 @@ class Database:
         self.function_prefix = f"massively_duck_{secrets.token_hex(4)}"  # Of their names.
 
         self._shut_down = weakref.finalize(
-            self, _shut_down, self._standby, self.planner, self.freshness.root, os.getpid()
+            self, _shut_down, weakref.ref(self), self._standby, self.planner, self.freshness.root, os.getpid()
         )
         _databases.add(self)
         if options.column_cache and options.route != "duckdb":
@@ -177,7 +178,11 @@ def _start_device(reference: weakref.ref[Database]) -> None:
             database.engine.prefetcher.start_device()
 
 
-def _shut_down(standby: Standby, planner: PlannerThread, root: CountedConnection, opened_by: int) -> None:
+def _shut_down(
+    reference: weakref.ref[Database], standby: Standby, planner: PlannerThread, root: CountedConnection, opened_by: int
+) -> None:
+    if (database := reference()) is not None:
+        database.is_shut_down = True
     if os.getpid() == opened_by:
         planner.close()
         if standby.router is not None:

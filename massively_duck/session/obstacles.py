@@ -12,6 +12,7 @@ from massively_duck.session.workload import TemplateRecord
 NO_AGGREGATE = NotAccelerated("no_aggregate", "The query has no aggregate, so there is nothing to accelerate.")
 REQUESTED = NotAccelerated("requested", "The route 'duckdb' was requested.")
 FORKED = NotAccelerated("forked", "A forked child cannot use its parent's device; connect again in the child.")
+EXITING = NotAccelerated("closed", "The process is exiting, and has released its device.")
 NOT_WORTH_PLANNING = NotAccelerated(
     "not_worth_planning", "Planning this statement would likely cost more than it could save; explain() plans it."
 )
@@ -27,6 +28,8 @@ def obstacle(session: Session, sql: str, record: TemplateRecord) -> NotAccelerat
         return REQUESTED
     if database.forked:
         return FORKED
+    if database.is_shut_down:
+        return EXITING
     if session.route != "auto":
         return None
     if record.overhead_ms > MOST_OVERHEAD_MS and _is_resting(session, record):

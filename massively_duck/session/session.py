@@ -6,7 +6,7 @@ import itertools
 import threading
 import weakref
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import duckdb
 
@@ -84,6 +84,10 @@ class Session:
     def __del__(self) -> None:
         if not self.is_ours:
             self._release()
+
+    def __reduce__(self) -> NoReturn:
+        """DuckDB's own error, for a connection or a relation that is pickled or copied deeply."""
+        raise TypeError("cannot pickle 'DuckDBPyConnection' object")
 
     # These are made at first use, since a program that plans nothing should not wait for their modules.
 

@@ -5,16 +5,13 @@ import signal
 import subprocess
 import sys
 import venv
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
 ZONE_MAPS = ("--device", "none", "--route", "zonemap", "--strict")
 
 SHOWS_ITSELF = """
 import sys
-import venv
 print(sys.argv, sys.path, __name__, __file__, __spec__ and __spec__.name, sorted(globals()), input())
 print(getattr(sys.modules.get("sitecustomize"), "MARK", None), "duckdb" in sys.modules)
 import duckdb
@@ -43,9 +40,24 @@ if __name__ == "__main__":
     sys.exit(3)
 """
 
+# Handlers run in reverse, so one comes after the engine has closed, and the other after the database has too.
+QUERIES_AT_EXIT = """
+import atexit
+
+def total(added):
+    con.execute("INSERT INTO t VALUES (?)", [added]).fetchall()
+    print(con.sql("SELECT sum(range) FROM t").fetchall()[0], con.last_decision.reason.replace("requested", "zonemap"))
+
+atexit.register(lambda: (con.begin(), total(1), con.commit()))
+import duckdb
+con = duckdb.connect().execute("CREATE TABLE t AS FROM range(4)")
+atexit.register(total, 1)
+total(0)
+"""
+
 
 def python(folder, *arguments, **variables):
-    path = os.pathsep.join([str(folder / "site"), str(ROOT)])
+    path = os.pathsep.join([str(folder / "site"), os.environ["PYTHONPATH"]])
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         input="typed\n",
@@ -92,6 +104,11 @@ def test_the_program_and_its_children_are_accelerated_and_the_summary_says_so(tm
 def test_a_command_is_found_beside_a_folder_of_its_name_and_its_signal_is_ours(tmp_path):
     (tmp_path / "sh").mkdir()
     assert run(tmp_path, "sh", "-c", "kill -PIPE $$") == (-signal.SIGPIPE, "", "")
+
+
+def test_an_executable_file_is_a_command_and_queries_at_exit_are_answered(tmp_path):
+    (tmp_path / "my app.py").write_text(QUERIES_AT_EXIT)
+    assert run(tmp_path, *ZONE_MAPS, sys.executable, "my app.py") == (0, "(6,) zonemap\n(7,) closed\n(8,) closed\n", "")
 
 
 def test_a_bad_option_or_a_missing_script_is_named(tmp_path):

@@ -1,7 +1,9 @@
 """`install()` accelerates code that imports only `duckdb`, and `uninstall()` undoes that."""
 
+import copy
 import gc
 import importlib
+import inspect
 import pickle
 import pkgutil
 import sys
@@ -50,6 +52,21 @@ def test_connections_are_accelerated_until_it_is_undone():
     massively_duck.uninstall()
     assert is_plain(duckdb.connect()) and is_plain(kept())
     assert massively_duck.connect()._session.route == "auto"
+
+
+def test_functions_and_connections_are_handled_as_duckdbs_are():
+    signature = inspect.signature(duckdb.sql)
+    massively_duck.install(device="none")
+
+    class Library:
+        open = duckdb.connect
+
+    con = Library().open()
+    assert not is_plain(con) and inspect.signature(duckdb.sql) == signature
+    relation = con.sql("SELECT 1")
+    for attempt, value in (copy.copy, con), (pickle.dumps, con), (copy.deepcopy, relation), (pickle.dumps, relation):
+        with pytest.raises(TypeError, match="cannot pickle 'DuckDBPyConnection'"):
+            attempt(value)
 
 
 def test_a_calls_own_options_come_first_and_the_environments_last(monkeypatch, tmp_path):
@@ -119,6 +136,7 @@ def test_the_callers_variables_are_found():
     sales = pa.table({"region": ["0", "1"], "amount": [2450, 2500]})  # noqa: F841
     for connection in (duckdb.default_connection(), duckdb.connect()):
         duckdb.set_default_connection(connection)
+        assert duckdb.connect(":default:")._raw is connection._raw
         for run in (duckdb.sql, duckdb.execute, connection.sql, connection.execute):
             assert run(QUERY).fetchall() == TOTALS and connection.last_decision.route == "kernel"
         totals = duckdb.sql(QUERY)  # noqa: F841

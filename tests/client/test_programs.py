@@ -52,6 +52,7 @@ if __name__ == "__main__":
 DBT_PROJECT = {
     "dbt_project.yml": "{name: shop, profile: shop, flags: {send_anonymous_usage_stats: false}}",
     "models/totals.sql": "{{ config(materialized='table') }}" + QUERY,
+    "models/most.py": "def model(dbt, session):\n    return dbt.ref('totals').max('total')",
 }
 
 
@@ -87,7 +88,7 @@ def errors_of(command, folder, *paths):
         "MARIMO_SKIP_UPDATE_CHECK": "1",
         "MASSIVELY_DUCK_SUMMARY": "1",
     }
-    variables["PYTHONPATH"] = os.pathsep.join(map(str, [Path(__file__).parents[2], *paths]))
+    variables["PYTHONPATH"] = os.pathsep.join(map(str, [*paths, os.environ["PYTHONPATH"]]))
     done = subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stderr
@@ -143,13 +144,14 @@ def test_dbt(way, database, tmp_path, log):
     profile = {"type": "duckdb", "path": database, "threads": 2, "settings": {"memory_limit": "1GB", "threads": 2}}
     command = [*RUN, "--decision-log", log]
     if way == "plugin":
-        options = {"device": "cpu", "route": "kernel", "decision_log": str(log)}
+        options = {"device": "cpu", "route": "kernel", "strict": True, "decision_log": str(log)}
         profile["plugins"], command = [{"module": "massively_duck", "config": options}], [sys.executable]
     (tmp_path / "models").mkdir()
     profiles = json.dumps({"shop": {"target": "dev", "outputs": {"dev": profile}}})
     for name, text in {**DBT_PROJECT, "profiles.yml": profiles}.items():
         (tmp_path / name).write_text(text)
-    assert "accelerated (kernels on cpu: 1)" in errors_of([*command, DBT / "bin/dbt", "run"], tmp_path, DBT)
+    errors = errors_of([*command, DBT / "bin/dbt", "run"], tmp_path, DBT)
+    assert "2 of 2 aggregate queries accelerated (kernels on cpu: 2)" in errors
     with duckdb.connect(database) as con:
-        assert con.execute("FROM totals").fetchall() == TOTALS
+        assert con.execute("FROM totals").fetchall() == TOTALS and con.execute("FROM most").fetchall() == [(2500,)]
     assert routes_of_sums(log) == ["kernel"]
