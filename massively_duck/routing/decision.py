@@ -51,7 +51,9 @@ class Decision:
     queries_until_load: int | None = None
     time: float = field(default_factory=time.time)
     steps: Sequence[str] = ()  # The physical plan of each accelerated part, where it is known.
-    missing: dict[str, Any] | None = None  # Only for the log; see `logged_loads`.
+    # Only for the log; see `logged_loads`.
+    missing: dict[str, Any] | None = None
+    if_frozen: dict[str, Any] | None = None
     # What the router needs to learn from this query's time. Dropped when the query ends.
     observation: Any = None
 

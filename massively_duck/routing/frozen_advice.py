@@ -18,8 +18,8 @@ LARGE_SHARE = 0.25
 _TOO_COSTLY = "Proving the columns unchanged would cost more than it saves."
 
 
-def suggest_freezing(decision: Decision, query: PlannedQuery) -> None:
-    """Only where the query would then beat DuckDB, or is kept from it anyway."""
+def suggest_freezing(decision: Decision, query: PlannedQuery) -> float | None:
+    """Only where the query would then beat DuckDB, or is kept from it anyway. If so, returns its time then."""
     sources = ((query.sources[name], columns) for name, columns in query.prepared.columns.items())
     checksum_ms = sum(source.proof_ms(columns) for source, columns in sources if source.kind == "frame")
     times = decision.estimates_ms
@@ -28,6 +28,8 @@ def suggest_freezing(decision: Decision, query: PlannedQuery) -> None:
         # That reason's own advice is for tables.
         first = _TOO_COSTLY if decision.reason == "proof_too_costly" else decision.wording
         decision.wording = partial(_with_advice, first, checksum_ms)
+        return ours_ms - checksum_ms
+    return None
 
 
 def _with_advice(first: str | Callable[[Decision], str], checksum_ms: float, decision: Decision) -> str:

@@ -89,6 +89,8 @@ class History:
         record = {"version": LOG_VERSION, **decision.as_record()}
         if decision.missing:
             record["missing"] = decision.missing
+        if decision.if_frozen:
+            record["if_frozen"] = decision.if_frozen
         line = json.dumps(record | self._take_pending()).encode() + b"\n"
         try:
             # Opened for each line, so that a rotated log is followed. Private, since queries may hold secrets.

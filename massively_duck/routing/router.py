@@ -27,7 +27,7 @@ from massively_duck.routing.feedback import LOADING, OVERALL_LIMIT
 from massively_duck.routing.frozen_advice import suggest_freezing
 from massively_duck.routing.history import History
 from massively_duck.routing.learning import Learner
-from massively_duck.routing.logged_loads import missing_entry, table_entry
+from massively_duck.routing.logged_loads import frozen_entry, missing_entry, table_entry
 from massively_duck.routing.prepared import Prepared
 from massively_duck.routing.query import PlannedQuery
 from massively_duck.sources.source import Source
@@ -44,7 +44,7 @@ class Router:
         self.allowance = PlanningAllowance(engine.residency.generation, host)
         self.learner = learner = Learner(engine, self.allowance)
         self._chooser = Chooser(learner.corrections, learner.load_credits, learner.compile_credits, learner.funds)
-        self._history = History(decision_log)
+        self._history, self._host = History(decision_log), host
 
     def worth_planning(self, runs: Runs | None, largest_table_rows: int) -> bool:
         rates, generation = self.learner.calibrator.rates, self.engine.residency.generation
@@ -95,8 +95,9 @@ class Router:
         decision.upfront_ms, decision.queries_until_load = choice.upfront_ms, choice.queries_until_load
         if choice.route == KERNEL:
             decision.device = self.engine.device.name
-        if proof_ms:
-            suggest_freezing(decision, query)
+        if proof_ms and (frozen_ms := suggest_freezing(decision, query)) is not None and self._history.has_log:
+            load_factor = self.learner.corrections.overall[LOADING]
+            decision.if_frozen = frozen_entry(query, estimate, frozen_ms, load_factor) | self._circumstances()
         if estimate.missing and self._history.has_log:
             entry = missing_entry(query, estimate, choice, times, self.learner.corrections.overall[LOADING])
             decision.missing = entry and entry | self._circumstances()
@@ -188,15 +189,22 @@ class Router:
         yield
         if columns and self._history.has_log:
             load_ms = dict.fromkeys(sorted(columns), (perf_counter() - started) * 1e3 / len(columns))
-            table = table_entry(source, source.last_version(), columns, load_ms, can_pin=False)
+            held = self.engine.residency.peek(source.name)
+            nbytes = sum(column.nbytes for name, column in held.columns.items() if name in columns) if held else 0
+            table = table_entry(source, source.last_version(), columns, load_ms, nbytes, can_pin=False)
             self._history.add_pin({"tables": [table], **self._circumstances()})
 
     def history(self) -> pa.Table:
         return self._history.table()
 
     def _circumstances(self) -> dict[str, object]:
-        has_cache = self.engine.residency.column_cache is not None
-        return {"run": self._history.run, "gpu": self.engine.device.is_gpu, "column_cache": has_cache}
+        return {
+            "run": self._history.run,
+            "gpu": self.engine.device.is_gpu,
+            "column_cache": self.engine.residency.column_cache is not None,
+            "threads": self._host.cores,
+            "room": self.engine.residency.ceiling,
+        }
 
     def _choose(self, query: PlannedQuery, estimate: CostEstimate, times: dict[str, float], proof_ms: float) -> Choice:
         """Every load, and all advice to pin, follows from a choice made here with `estimate.missing` not empty."""

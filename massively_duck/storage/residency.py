@@ -78,6 +78,11 @@ class Residency:
         """Changes whenever what is held or pinned does."""
         return self._pool.generation
 
+    @property
+    def ceiling(self) -> int:
+        """The bytes that columns on the device, and so pins, may take."""
+        return self._loader.ceiling()
+
     def find(self, name: TableName, version: Version, columns: Collection[str]) -> ResidentTable | None:
         """The columns at this version, which are not evicted for as long as the result is kept."""
         return self._pool.lease(name, version, columns)

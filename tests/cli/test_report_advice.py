@@ -1,10 +1,12 @@
 """What `report` advises, on logs that real runs wrote. Each connection is a run of its own."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -89,6 +91,8 @@ def test_the_advised_pin_has_the_first_query_accelerated_and_ends_the_advice(nev
     assert (pins.title, pins.code) == ("Pin 1 table", "con.pin('big.parquet', ['k', 'v'])")
     assert (cache.title, constructs.title) == (NO_CACHE, "Nothing to rewrite")
     assert "only one run" in cache.text
+    LOG.write_text(re.sub(r'"room": \d+', '"room": 1000', LOG.read_text()))
+    assert (advised()[0].title, advised()[0].code) == ("Raise memory_limit", "")
 
     LOG.unlink()
     with connect() as con:
@@ -112,15 +116,16 @@ def test_a_join_pays_only_with_all_its_tables_and_a_column_is_charged_once():
     load_ms = {"facts": 1000, "names": 100, "archive": 50_000}
 
     def miss(forgone_ms, *names, gpu=False, compile_ms=0.0):
-        tables = tuple(LoggedTable(name, "table", ("v",), {"v": load_ms[name]}, True, 1, None) for name in names)
-        return savings.Miss(Missing(tables, "run", gpu, False, 0.0, compile_ms), forgone_ms, 0.0)
+        tables = tuple(LoggedTable(name, "table", ("v",), {"v": load_ms[name]}, 10, True, 1, None) for name in names)
+        return savings.Miss(Missing(tables, "run", gpu, False, 1, 100, 0.0, compile_ms), forgone_ms, 0.0)
 
-    def due(*misses):
-        return [([name for name, _ in pins.columns], *pins.saving[1:]) for pins in savings.pins_due(misses)]
+    def due(*misses, room=20):
+        return [([name for name, _ in pins.columns], *pins.saving[1:]) for pins in savings.pins_due(misses, room)]
 
     alone, joined, dear = miss(2000, "facts"), miss(400, "facts", "names"), miss(9000, "facts", "archive")
     assert due(joined, dear) == []
     assert due(alone, joined, dear) == [(["facts", "names"], 2400, 1100)]
+    assert due(alone, joined, dear, room=19) == [(["facts"], 2000, 1000)]
     assert due(miss(2000, "facts", compile_ms=500)) == due(miss(2000, "facts", gpu=True)) == []
 
 
@@ -158,6 +163,21 @@ def test_the_line_to_paste_pins_what_the_query_reads(setup, source):
         assert con.resident().select('"column", pinned').fetchall() == [("v'\"", True)]
         assert con.execute(sql).fetchall() == [(3,)]
         assert con.last_decision.load_ms == 0
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_a_frame_is_advised_frozen_only_if_it_is_kept(any_gain, is_kept):
+    values = pa.array(np.arange(500_000))
+    with connect(route="zonemap", strict=True) as con:
+        for number in range(40 if is_kept else 4):
+            if not (is_kept and number):
+                frame = pa.table({"v": values})
+            con.execute("select sum(v) from frame").fetchall()
+        lines = [part.code for part in advised() if part.title == "Freeze 1 data frame"]
+        assert lines == ["con.pin('frame', ['v'], frozen=True)"] * is_kept
+        exec("".join(lines), {"con": con, "frame": frame})
+        con.execute("select sum(v) from frame").fetchall()
+    assert (read_log(LOG)[0][-1].if_frozen is None) == is_kept
 
 
 def test_a_frame_with_no_name_has_no_line_to_paste():

@@ -1,6 +1,7 @@
 """The section of a decision log's page that says what to do next."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from massively_duck.cli.report.content import MOST_ROWS, Section, Table, shortened
@@ -13,10 +14,11 @@ from massively_duck.cli.report.savings import (
     TableKey,
     awaiting_columns,
     cache_saving,
+    checksums_of,
     misses_of,
     pins_due,
 )
-from massively_duck.cli.units import format_duration
+from massively_duck.cli.units import format_bytes, format_duration
 from massively_duck.routing.decision import DUCKDB
 
 # With those that begin `unsupported_`, the reasons that come of how a query is written or what it reads.
@@ -46,33 +48,65 @@ def advice_section(decisions: Sequence[Logged]) -> Section:
             "for which the log has no plan. Under MASSIVELY_DUCK_ROUTE=kernel every query is planned."
         )
     misses = misses_of(decisions)
-    parts = [_pins(decisions, misses), _column_cache(decisions, misses), _constructs(declined)]
+    parts = [
+        _pins(decisions, misses),
+        *_frozen_frames(decisions),
+        _column_cache(decisions, misses),
+        _constructs(declined),
+    ]
     text = "Savings are estimates, each for that step alone."
     return Section("What to do next", text, notes=notes, parts=parts)
 
 
-def pin_line(table: TableKey, columns: Sequence[str]) -> str:
+def pin_line(table: TableKey, columns: Sequence[str], freezes: bool = False) -> str:
     name, kind = table
     source = f"con.sql({'FROM ' + name!r})" if kind == "reader" else repr(name)
-    return f"con.pin({source}, {list(columns)!r})"
+    return f"con.pin({source}, {list(columns)!r}{', frozen=True' * (freezes and kind == 'frame')})"
 
 
 def _pins(decisions: Sequence[Logged], misses: Sequence[Miss]) -> Section:
-    due = list(islice(pins_due(misses), MOST_ROWS))
-    if not due:
+    columns, saving, notes = _best_pins(misses)
+    if not columns and notes:
+        return Section("Raise memory_limit", notes[0])
+    if not columns:
         return _unnamed_pins(decisions) or Section("Nothing to pin", _why_no_pin(misses))
+    return Section(
+        f"Pin {_count(len(columns), 'table', 'tables')}",
+        f"{_count(len(saving.misses), 'query', 'queries')} found these columns not resident. Pinning them before the "
+        f"first would have saved {_balance(saving)}.",
+        code="\n".join(pin_line(table, sorted(names)) for table, names in columns.items()),
+        notes=notes,
+    )
+
+
+def _frozen_frames(decisions: Sequence[Logged]) -> Iterator[Section]:
+    columns, saving, notes = _best_pins(checksums_of(decisions))
+    if columns:
+        yield Section(
+            f"Freeze {_count(sum(kind == 'frame' for _, kind in columns), 'data frame', 'data frames')}",
+            f"That spares the check for changes, so {_count(len(saving.misses), 'query', 'queries')} would have saved "
+            f"{_balance(saving)}. Freeze only a frame that never changes in place, or answers may be stale.",
+            code="\n".join(pin_line(table, sorted(names), freezes=True) for table, names in columns.items()),
+            notes=notes,
+        )
+
+
+def _best_pins(misses: Sequence[Miss]) -> tuple[dict[TableKey, set[str]], Saving, list[str]]:
+    """The columns to pin, what that saves, and a note if more would pay than the latest run had room for."""
+    room = misses[-1].missing.room if misses else 0
+    due, notes = list(islice(pins_due(misses, math.inf), MOST_ROWS)), []
+    if due and due[-1].nbytes > room:
+        notes.append(
+            f"Pins of about {format_bytes(due[-1].nbytes)} would pay, but memory_limit leaves {format_bytes(room)}."
+        )
+        due = list(islice(pins_due(misses, room), MOST_ROWS))
     columns: dict[TableKey, set[str]] = {}
     for pins in due:
         for table, names in pins.columns.items():
             columns.setdefault(table, set()).update(names)
     helped = [miss for pins in due for miss in pins.saving.misses]
     saving = Saving(helped, sum(pins.saving.saved_ms for pins in due), sum(pins.saving.cost_ms for pins in due))
-    return Section(
-        f"Pin {_count(len(columns), 'table', 'tables')}",
-        f"{_count(len(helped), 'query', 'queries')} found these columns not resident. Pinning them before the first "
-        f"would have saved {_balance(saving)}.",
-        code="\n".join(pin_line(table, sorted(names)) for table, names in columns.items()),
-    )
+    return columns, saving, notes
 
 
 def _why_no_pin(misses: Sequence[Miss]) -> str:

@@ -1,4 +1,4 @@
-"""Reads a decision log. Lines that earlier releases wrote lack `missing`, `planned` and `pins`."""
+"""Reads a decision log. Lines that earlier releases wrote lack `missing`, `if_frozen`, `planned` and `pins`."""
 
 import json
 import math
@@ -21,6 +21,7 @@ class LoggedTable(NamedTuple):
     kind: str
     columns: tuple[str, ...]  # all that the query reads
     load_ms: Mapping[str, float]  # of those that were not resident; measured if the query waited, else estimated
+    column_bytes: int  # the mean of those
     can_pin: bool
     lineage: int
     fingerprint: str | None
@@ -33,6 +34,8 @@ class Missing(NamedTuple):
     run: str
     gpu: bool
     column_cache: bool
+    threads: int
+    room: int  # the bytes that pins may take
     resident_ms: float
     compile_ms: float
 
@@ -50,6 +53,7 @@ class Logged(NamedTuple):
     estimates_ms: Mapping[str, float]
     missing: Missing | None
     pins: tuple[Missing, ...]  # those made since the line before
+    if_frozen: Missing | None
 
     @property
     def duckdb_ms(self) -> float:
@@ -112,6 +116,7 @@ def _decision(record: Any) -> Logged:
         _milliseconds(record["compile_ms"]),
         **_findings(record, load_ms),
         pins=tuple(_missing(pin, 0.0) for pin in record.get("pins", ())),
+        if_frozen=_missing(record["if_frozen"], 0.0) if record.get("if_frozen") else None,
     )
 
 
@@ -133,6 +138,7 @@ def _missing(entry: Any, waited_ms: float) -> Missing:
             str(table["kind"]),
             tuple(map(str, table["columns"])),
             {column: scale * _milliseconds(ms) for column, ms in table["load_ms"].items()},
+            max(int(table["bytes"]), 0) // max(len(table["load_ms"]), 1),
             bool(table["can_pin"]),
             int(table["lineage"]),
             str(table["fingerprint"]) if table["fingerprint"] else None,
@@ -140,7 +146,8 @@ def _missing(entry: Any, waited_ms: float) -> Missing:
         for table in entry["tables"]
     )
     resident_ms, compile_ms = _milliseconds(entry.get("resident_ms")), _milliseconds(entry.get("compile_ms"))
-    return Missing(tables, str(entry["run"]), bool(entry["gpu"]), bool(entry["column_cache"]), resident_ms, compile_ms)
+    run, threads, room = str(entry["run"]), max(int(entry["threads"]), 1), int(entry["room"])
+    return Missing(tables, run, bool(entry["gpu"]), bool(entry["column_cache"]), threads, room, resident_ms, compile_ms)
 
 
 def _milliseconds(value: float | None) -> float:

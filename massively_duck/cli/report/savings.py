@@ -1,18 +1,18 @@
 """What pins or the column cache would have saved the queries of a log, and what they would have cost."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from massively_duck.cli.report.log import Logged, LoggedTable, Missing
 from massively_duck.routing.admission import IMPORT_MS
+from massively_duck.routing.cost.estimate import cached_load_ms
+from massively_duck.routing.cost.rates import Rates
 from massively_duck.routing.decision import DUCKDB
 from massively_duck.routing.payback import GPU_START_MS
 
 # A saving that is estimated, not measured, is divided by the margin. A smaller gain would go unnoticed.
 MARGIN, LEAST_GAIN_MS = 1.5, 50.0
-# Reading a cached column takes at most this share of loading it, by the cost model.
-CACHED_SHARE = 0.2
 
 AWAITING_COLUMNS = ("not_resident", "loading")
 UNPLANNED = ("planning", "not_worth_planning")
@@ -51,6 +51,7 @@ class Pins(NamedTuple):
 
     columns: dict[TableKey, list[str]]
     saving: Saving
+    nbytes: int  # with the pins before them
 
 
 def awaiting_columns(decisions: Sequence[Logged]) -> list[Logged]:
@@ -75,8 +76,17 @@ def misses_of(decisions: Sequence[Logged]) -> list[Miss]:
     return misses
 
 
-def pins_due(misses: Sequence[Miss]) -> Iterator[Pins]:
-    """The best first. Each is priced as an addition to those before it."""
+def checksums_of(decisions: Sequence[Logged]) -> list[Miss]:
+    """The queries that frozen frames would have made faster."""
+    return [
+        Miss(each.if_frozen, max(min(each.elapsed_ms, each.predicted_ms) - each.if_frozen.resident_ms, 0.0), 0.0)
+        for each in decisions
+        if each.if_frozen
+    ]
+
+
+def pins_due(misses: Sequence[Miss], room: float) -> Iterator[Pins]:
+    """The best first, as far as they fit in `room` bytes. Each is priced as an addition to those before it."""
     prices, pinned = _PinPrices(misses), set[tuple[TableKey, str]]()
     groups = _worth_compiling(miss for miss in misses if all(table.can_pin for table in miss.missing.tables))
 
@@ -88,9 +98,12 @@ def pins_due(misses: Sequence[Miss]) -> Iterator[Pins]:
         if not pinned:
             cost_ms += GPU_START_MS * len({miss.missing.run for miss in helped if miss.missing.gpu})
         columns = {table: sorted(name for key, name in wanted if key == table) for table in sorted(tables)}
-        return Pins(columns, Saving(helped, sum(group.saved_ms for group in spared), cost_ms))
+        nbytes = sum(prices.nbytes[column] for column in wanted | pinned)
+        return Pins(columns, Saving(helped, sum(group.saved_ms for group in spared), cost_ms), nbytes)
 
-    while due := [pins for pins in map(pins_of, dict.fromkeys(map(_tables, groups))) if pins.saving.is_due]:
+    while due := [
+        pins for pins in map(pins_of, dict.fromkeys(map(_tables, groups))) if pins.saving.is_due and pins.nbytes <= room
+    ]:
         best = max(due, key=lambda pins: pins.saving.gain_ms)
         yield best
         pinned |= {(table, name) for table, names in best.columns.items() for name in names}
@@ -113,16 +126,18 @@ def cache_saving(misses: Sequence[Miss]) -> Saving:
     groups = _worth_compiling(repeats)
     helped = [miss for group in groups for miss in group.misses]
     reads: dict[tuple[str, StoredColumn], float] = {}
-    for miss in helped:
-        for column, ms in _stored_columns(miss.missing).items():
-            # A query that waited for the end of a background load measured only a part of it.
-            reads[miss.missing.run, column] = max(ms, reads.get((miss.missing.run, column), 0.0))
-    fills = {column: ms for (_, column), ms in reads.items() if column not in written}
+    fills: dict[StoredColumn, float] = {}
+    for missing in (miss.missing for miss in helped):
+        for column, table in _stored_columns(missing).items():
+            reads[missing.run, column] = cached_load_ms(table.column_bytes, Rates(), missing.threads)
+            if column not in written:
+                # A query that waited for the end of a background load measured only a part of it.
+                fills[column] = max(table.load_ms[column[1]], fills.get(column, 0.0))
     # With the cache on, a run waits for what `auto` otherwise starts in the background, or never.
     starts = {
         m.missing.run: GPU_START_MS if m.missing.gpu else IMPORT_MS for m in helped if m.missing.gpu or m.forgone_ms
     }
-    cost_ms = CACHED_SHARE * sum(reads.values()) + sum(fills.values()) + sum(starts.values())
+    cost_ms = sum(reads.values()) + sum(fills.values()) + sum(starts.values())
     return Saving(helped, sum(group.saved_ms for group in groups), cost_ms + sum(group.cost_ms for group in groups))
 
 
@@ -131,10 +146,12 @@ class _PinPrices:
 
     def __init__(self, misses: Iterable[Miss]) -> None:
         self._loads: defaultdict[TableKey, dict[tuple[str, int], dict[str, float]]] = defaultdict(dict)
+        self.nbytes: Counter[tuple[TableKey, str]] = Counter()
         for miss in misses:
             for table in miss.missing.tables:
                 known = self._loads[_key(table)].setdefault((miss.missing.run, table.lineage), {})
                 known |= {name: max(ms, known.get(name, 0.0)) for name, ms in table.load_ms.items()}
+                self.nbytes |= Counter({(_key(table), name): table.column_bytes for name in table.load_ms})
 
     def of(self, table: TableKey, column: str) -> float:
         """Where no query lacked the column, it is priced as the dearest that one did."""
@@ -162,6 +179,6 @@ def _tables(group: Saving) -> frozenset[TableKey]:
     return frozenset(map(_key, group.misses[0].missing.tables))
 
 
-def _stored_columns(missing: Missing) -> dict[StoredColumn, float]:
-    """Each one's load time. A bare count(*) stands in as a column with no name, which the cache does not hold."""
-    return {(table.fingerprint, name): ms for table in missing.tables for name, ms in table.load_ms.items() if name}
+def _stored_columns(missing: Missing) -> dict[StoredColumn, LoggedTable]:
+    """Each with its table. A bare count(*) stands in as a column with no name, which the cache does not hold."""
+    return {(table.fingerprint, name): table for table in missing.tables for name in table.load_ms if name}

@@ -61,6 +61,7 @@ class MissingColumns:
     background: bool  # It can be read after the query that asked for it has ended.
     cached: frozenset[str] = frozenset()  # Those that the column cache holds.
     earned_ms: float = 0.0  # What the others would have saved earlier processes.
+    nbytes: int = 0
 
     @property
     def load_ms(self) -> float:
@@ -191,11 +192,24 @@ def _add_loads(estimate: CostEstimate, program: QueryProgram, facts: TableFacts,
         exported = (missing.columns or {""}) - missing.cached.nbytes.keys()
         share_ms = _fixed_load_ms(source, missing.rows, conditions) / max(len(exported), 1)
         column_ms = {each: column_load_ms(source, each, missing.rows, conditions) + share_ms for each in exported}
-        column_ms |= {each: _cached_load_ms(nbytes, conditions) for each, nbytes in missing.cached.nbytes.items()}
+        column_ms |= {
+            each: cached_load_ms(nbytes, conditions.rates, conditions.threads)
+            for each, nbytes in missing.cached.nbytes.items()
+        }
         cached, earned_ms = frozenset(missing.cached.nbytes), sum(missing.cached.credit_ms.values())
         appended = name in facts.tables and missing.rows < facts.statistics.rows(name)
         estimate.missing.append(
-            MissingColumns(name, version, column_ms, pinned, appended, source.background, cached, earned_ms)
+            MissingColumns(
+                name,
+                version,
+                column_ms,
+                pinned,
+                appended,
+                source.background,
+                cached,
+                earned_ms,
+                missing.estimated_bytes,
+            )
         )
         if not missing.fits:
             detail = "The columns fit neither in memory_limit nor on the host."
@@ -225,8 +239,9 @@ def _deriving_ms(source: Source, column: str, rows: float, conditions: Condition
     return conditions.rates.duckdb_ms(units, rows, conditions.threads)
 
 
-def _cached_load_ms(nbytes: int, conditions: Conditions) -> float:
-    rates, threads = conditions.rates, min(conditions.threads, READER_THREADS, 1 + nbytes // BLOCK_BYTES)
+def cached_load_ms(nbytes: int, rates: Rates, threads: int) -> float:
+    """The time to read one column from the column cache."""
+    threads = min(threads, READER_THREADS, 1 + nbytes // BLOCK_BYTES)
     return fixed.CACHED_COLUMN_MS * rates.fixed_slowdown + nbytes * fixed.CACHED_BYTE_NS / 1e6 / threads
 
 
