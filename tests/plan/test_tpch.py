@@ -117,7 +117,7 @@ def test_sparse_foreign_key_is_taken_to_match(database):
 
 def test_row_counts_alone_are_enough_to_plan(database):
     class RowCounts:
-        rows = database.rows
+        rows, values = database.rows, ()
 
         def column(self, table, name):
             return ColumnStatistics()
