@@ -15,6 +15,9 @@ DBT := 'dbt-duckdb>=1.12,<2' 'dbt-core>=1.11,<1.12' 'duckdb>=2.0.1,<2.1'
 RUN_EXTRAS := bench,report$(if $(CUDA),$(comma)$(CUDA))
 DEV_EXTRAS := dev,nvrtc$(if $(CUDA),$(comma)$(CUDA))
 
+# Hundreds of tests start a process. Bytecode is made once, on import, for the few installed modules that they use.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo bench test test-gpu sanitize lint
 
 demo: $(VENV)/.run$(CUDA)
@@ -24,9 +27,7 @@ bench: $(VENV)/.run$(CUDA)
 	$(BIN)/massively-duck bench $(ARGS)
 
 # The NVRTC test compiles what the others generated, so it starts when they have all ended.
-# Hundreds of tests start a process, and each would compile the package again where Python writes no bytecode.
 test: lint $(VENV)/dbt/bin/dbt
-	$(BIN)/python -m compileall -q massively_duck
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
 	$(BIN)/pytest -n auto --kernel-cache="$$cache" --ignore=tests/devices/test_nvrtc.py && \
 	$(BIN)/pytest --kernel-cache="$$cache" tests/devices/test_nvrtc.py
@@ -59,7 +60,7 @@ $(VENV)/.run$(CUDA): pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.dev$(CUDA): pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$(DEV_EXTRAS)]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[$(DEV_EXTRAS)]'
 	@touch $@
 
 $(VENV)/dbt/bin/dbt: | $(BIN)/pip

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -37,6 +38,13 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(items):
     # That test compiles what the others generated.
     items.sort(key=lambda item: item.path.name == "test_nvrtc.py")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _short_collections():
+    """Spares each garbage collection the millions of objects that pytest and the imported libraries keep."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", params=["cpu", "emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
