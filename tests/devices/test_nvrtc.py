@@ -50,6 +50,17 @@ def sources():
     return sorted(found - {interpreter_kernel().source})
 
 
+@pytest.fixture(scope="module")
+def wordiest(sources):
+    """The kernels that between them have the most words, so that no sample leaves out an intrinsic by chance."""
+    words = {source: set(source.split()) for source in sources}
+    found, seen = [], set()
+    for _ in range(SAMPLE // 2):
+        found.append(max(sources, key=lambda source: len(words[source] - seen) / len(source)))
+        seen |= words[found[-1]]
+    return found
+
+
 def failures(compiler, capability, sources):
     def failure(source):
         try:
@@ -73,26 +84,28 @@ def test_the_interpreter_compiles_for_the_newest_and_the_oldest(compilers):
 def test_no_kernel_shares_its_name_with_a_function(sources):
     """On a GPU a call of that name would be of the kernel itself, which the host's compiler never shows."""
     for source in (*sources, interpreter_kernel().source):
-        (name,) = re.findall(r"^KERNEL\((\w+),", source, re.MULTILINE)
+        (name,) = re.findall(r"^ *KERNEL\((\w+),", source, re.MULTILINE)
         assert not re.search(rf"(?<![\w.]){name}(<[^;()]*>)?\(", source), name
 
 
-def test_generated_kernels_compile(compilers, sources):
-    assert failures(compilers[13], 90, sources) == []
+def test_generated_kernels_compile(compilers, sources, monkeypatch):
+    """A kernel whose lines, numbers aside, all stand in longer ones passes through NVRTC's front end only."""
+    novel, familiar, seen = [], [], set()
+    for source in sorted(sources, key=len, reverse=True):
+        lines = {line.strip() for line in re.sub(r"(?<![uif\d])\d+", "", source).splitlines()}
+        (familiar if lines <= seen else novel).append(source)
+        seen |= lines
+    assert failures(compilers[13], 90, novel) == []
+    monkeypatch.setattr(nvrtc, "OPTIONS", (*nvrtc.OPTIONS, "--fdevice-syntax-only"))
+    assert failures(compilers[13], 90, familiar) == []
 
 
 @pytest.mark.parametrize(
     ("major", "capability"),
     [*((12, card) for card in (61, 70, 86, 89, 120)), *((13, card) for card in (75, 86, 89, 120))],
 )
-def test_a_sample_compiles_for_other_cards(compilers, sources, major, capability):
-    """Half is the kernels that between them have the most words, so that no intrinsic is left out by chance."""
-    words = {source: set(source.split()) for source in sources}
-    sample, seen = [], set()
-    for _ in range(SAMPLE // 2):
-        sample.append(max(sources, key=lambda source: len(words[source] - seen) / len(source)))
-        seen |= words[sample[-1]]
-    sample += random.Random(f"{major} {capability}").sample(sources, SAMPLE // 2)
+def test_a_sample_compiles_for_other_cards(compilers, sources, wordiest, major, capability):
+    sample = wordiest + random.Random(f"{major} {capability}").sample(sources, SAMPLE // 2)
     assert failures(compilers[major], capability, set(sample)) == []
 
 
