@@ -41,6 +41,7 @@ class FragmentProgram:
             self.zones = ZoneProgram(fragment.root)
         except NotAccelerated as decline:
             self.zone_decline = without_traceback(decline)
+        self.straddled_rows: int | None = None  # What zone maps had to read when the columns were last resident.
         # The last lowering's decline, and the columns, settings and values that it was for.
         self.decline: tuple[NotAccelerated, list[object]] | None = None
         self.steps = ""  # The latest physical plan, as text.

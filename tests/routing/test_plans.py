@@ -51,6 +51,16 @@ def test_a_moving_range_on_a_clustered_key_reads_few_rows(pair):
         assert decision.rows_scanned < ROWS * 0.6
 
 
+def test_a_key_that_was_clustered_is_expected_to_be_so_after_a_write(pair):
+    sql = "select count(*), sum(v), min(v), max(v), avg(k) from t where id < 1900000"
+    unknown_ms = pair.ours.explain(sql).estimates_ms["zonemap"]
+    pair.ours.pin("t")
+    assert pair.ours.explain(sql).estimates_ms["zonemap"] < unknown_ms / 4
+    pair.ours.unpin("t")
+    pair.run("update t set v = 500 where id < 10")
+    assert pair.ours.explain(sql).estimates_ms["zonemap"] < unknown_ms / 4
+
+
 def test_a_statement_that_has_a_new_plan_every_time_still_earns_its_kernels(pair):
     form = "select k, sum(v) as total_{0}, count(*) from t where v > {0} group by k"
     assert run_until(pair, "kernel", form)[-1].kernels_compiled == 0

@@ -172,10 +172,12 @@ def _zone_rows(fragment: FragmentProgram, facts: TableFacts, device: Device) -> 
         return None, None
     all_rows = sum(facts.statistics.rows(name) for name in fragment.columns)
     if _has_columns(fragment, facts.tables):
-        rows = straddling_rows(fragment, facts.tables, facts.statistics.values)
+        rows = fragment.straddled_rows = straddling_rows(fragment, facts.tables, facts.statistics.values)
         return rows, rows if rows is not None and rows <= SCATTERED_SHARE * all_rows else None
     if not contains(fragment.root, Filter):
         return 0, None
+    if fragment.straddled_rows is not None:  # A write seldom changes whether a column is clustered.
+        return min(all_rows, max(fragment.straddled_rows, ZONE_ROWS)), None
     # Only loading tells whether a column is clustered. With no kernels to justify that, hope for a range's two ends.
     return all_rows if device.runs_kernels else min(all_rows, 2 * ZONE_ROWS), None
 
