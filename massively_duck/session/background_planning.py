@@ -61,6 +61,8 @@ def advance(deferred: Deferred) -> None:
         elif deferred.is_done:
             _credit(session, deferred, outcome)
     except Exception as error:
+        if database.planner.closing.is_set():  # Closing interrupts the cursor, which is no failure of the plan.
+            return
         log.debug("Planning failed in the background: %s", deferred.query.sql, exc_info=True)
         deferred.is_done = True
         deferred.outcome = NotAccelerated("planning_failed", f"Planning failed: {type(error).__name__}.")

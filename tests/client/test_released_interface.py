@@ -130,6 +130,7 @@ def test_options(options, route, device, reason, given_in, monkeypatch):
         connection.execute(SALES)
         assert connection.sql(TOTAL).fetchall() == [(45,)]
         decision = connection.last_decision
+        connection._engine.settle()  # After a stall the statement is planned in the background.
     assert (decision.route, decision.device, decision.reason) == (route, device, reason)
 
 

@@ -148,6 +148,23 @@ def test_a_statement_whose_table_is_rewritten_each_time_is_planned_ever_less_oft
     assert any(decide(con, QUERY.format(0)).estimates_ms for _ in range(background_planning.LONGEST_REST + 1))
 
 
+@pytest.mark.parametrize("step", ["bind", "observe"])
+def test_closing_during_planning_is_no_failure(con, monkeypatch, step):
+    begun, closing = threading.Event(), con._session.database.planner.closing
+
+    def interrupted(*_):
+        begun.set()
+        closing.wait(30)
+        raise massively_duck.InterruptException("The connection is closing.")
+
+    monkeypatch.setattr(background_planning, step, interrupted)
+    con.execute(QUERY.format(0)).fetchall()
+    decision = con.last_decision
+    assert begun.wait(30)
+    con.close()
+    assert decision.reason == "planning"
+
+
 def test_closing_drops_what_is_waiting(con, monkeypatch):
     planned, closing = [], con._session.database.planner.closing
     monkeypatch.setattr(background_planning, "advance", lambda each: planned.append(closing.wait(30)))
