@@ -232,7 +232,7 @@ class Estimator:
         if expr.name == "case":
             return sum(self._combinations([arm]) for arm in (*expr.args[1::2], expr.args[-1]))
         is_whole = expr.type.is_integer or (expr.name in _ROUNDINGS and len(expr.args) == 1)
-        if is_whole and (span := self._span(expr)) is not None:
+        if is_whole and (span := self.span(expr)) is not None:
             return span + 1
         first, last = (expr.args[0], self._peek(expr.args[-1])) if expr.args else (TRUE, TRUE)
         if expr.name == "%" and isinstance(last, Const) and last.type.is_integer:
@@ -244,7 +244,7 @@ class Estimator:
             return ((domain.high or 0) - (domain.low or 0)) / per_day / _UNIT_DAYS[unit] + 1
         return _PART_VALUES.get(expr.name, math.inf)
 
-    def _span(self, expr: Expr) -> float | None:
+    def span(self, expr: Expr) -> float | None:
         """The distance from a number's least value to its greatest, if it is a linear function of one column."""
         if not (expr.type.is_exact_number or expr.type.is_float):
             return None
@@ -256,11 +256,11 @@ class Estimator:
         if not isinstance(expr, Call) or not expr.args:
             return None
         if expr.name == "cast" or (expr.name in _ROUNDINGS and len(expr.args) == 1):
-            return self._span(expr.args[0])
+            return self.span(expr.args[0])
         if expr.name not in ("+", "-", "*", "/", "//") or len(expr.args) != 2:
             return None
         varying, fixed = expr.args if expr.name in ("/", "//") or refs(expr.args[0]) else expr.args[::-1]
-        span, factor = self._span(varying), self._magnitude(fixed)
+        span, factor = self.span(varying), self._magnitude(fixed)
         if span is None or not factor:
             return None
         return span if expr.name in ("+", "-") else span * factor if expr.name == "*" else span / factor

@@ -1,0 +1,1 @@
+"""Runs a query's fragments on the workers of a Dask cluster."""

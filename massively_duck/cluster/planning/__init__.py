@@ -1,0 +1,1 @@
+"""Divides a fragment into stages and the exchanges between them. Nothing here needs Dask."""
