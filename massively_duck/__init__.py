@@ -9,6 +9,7 @@ import duckdb as _duckdb
 from massively_duck.client.activation import install, uninstall
 from massively_duck.client.activation import load_ipython_extension as load_ipython_extension
 from massively_duck.client.activation import unload_ipython_extension as unload_ipython_extension
+from massively_duck.client.clusters import local_cluster
 from massively_duck.client.interface import INTERFACE as _INTERFACE
 from massively_duck.client.submodules import DuckDBSubmodules as _DuckDBSubmodules
 from massively_duck.plan.decline import NotAccelerated
@@ -31,6 +32,7 @@ __all__ = [
     "default_connection",
     "install",
     "load",
+    "local_cluster",
     "set_default_connection",
     "uninstall",
 ]

@@ -51,13 +51,14 @@ def install(
     memory_limit: int | str | None = None,
     decision_log: str | os.PathLike[str] | None = None,
     column_cache: bool | str | os.PathLike[str] | None = None,
+    cluster: object = None,
 ) -> None:
     """Accelerates `duckdb.connect` and DuckDB's module-level functions, for every library in the process.
 
     The options become the defaults of `connect`, in place of an earlier call's. Open connections stay as they are.
     """
-    paths = {"decision_log": decision_log, "column_cache": column_cache}
-    set_defaults(checked(device=device, route=route, strict=strict, memory_limit=memory_limit, **paths))
+    places = {"decision_log": decision_log, "column_cache": column_cache, "cluster": cluster}
+    set_defaults(checked(device=device, route=route, strict=strict, memory_limit=memory_limit, **places))
     if not _displaced:
         _displaced.update({name: getattr(duckdb, name) for name in _INSTALLED})
     _targets.update({name: INTERFACE[name] for name in _INSTALLED})
@@ -88,7 +89,7 @@ def unload_ipython_extension(shell: object) -> None:
 def checked(**given: object) -> dict[str, object]:
     """The options that were given, with absolute paths. Raises what `connect` would, for the environment's too."""
     options = Options.resolve(**given)
-    if options.device != "auto":
+    if options.device != "auto" and options.cluster is None:
         from massively_duck.devices.choose import open_device
 
         open_device(options.device, options.memory_limit)

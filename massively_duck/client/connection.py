@@ -255,7 +255,7 @@ class Connection:
         return self
 
     def resident(self) -> duckdb.DuckDBPyRelation:
-        """One row for each resident column: table, column, encoding, bytes, location, pinned, hits."""
+        """One row for each resident column: table, column, encoding, bytes, location, pinned, hits, worker."""
         return self._listing(inspection().resident(self._open_session()))
 
     def decisions(self) -> duckdb.DuckDBPyRelation:

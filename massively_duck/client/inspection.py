@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -42,6 +43,7 @@ RESIDENT = pa.schema(
         "location": pa.string(),
         "pinned": pa.bool_(),
         "hits": pa.int64(),
+        "worker": pa.string(),
     }
 )
 
@@ -100,7 +102,7 @@ def explain(caller: Session, statement: str, parameters: object = None) -> Decis
         if session.route == "duckdb":
             return router.decline(statement, REQUESTED)
         with closing(Snapshot(binding.scans.needs, session.tracker)) as snapshot:
-            decision = router.explain(
+            decision = caller.database.paths.explain(
                 PlannedQuery(binding.prepared, statement, snapshot.sources(), binder.evaluator, session.route, values)
             )
     if caller.database.plans.lower_the_cut(binding, decision.reason):
@@ -140,14 +142,15 @@ def _load_and_keep(session: Session, needs: dict[TableProvider, frozenset[str]])
     with closing(Snapshot(needs, session.tracker)) as snapshot:
         for columns, source in zip(needs.values(), snapshot.sources().values(), strict=True):
             with database.router.timing_pin(source, columns):
-                database.engine.residency.pin(source, columns, check_interrupt)
+                if database.cluster is None or not database.cluster.pin(source, columns, check_interrupt):
+                    database.engine.residency.pin(source, columns, check_interrupt)
 
 
 def unpin(caller: Session, table: object) -> None:
     database = caller.database
     if table is None:
         database.freshness.frozen.clear()
-        database.engine.unpin(None)
+        _free(database, None)
         return
     with _undisturbing(caller) as session:
         try:
@@ -161,7 +164,13 @@ def unpin(caller: Session, table: object) -> None:
             database.freshness.frozen.thaw(frame)
             found += (each for each in database.providers.known() if isinstance(each, Frame) and each.value() is frame)
         for name in {provider.name for provider in found}:
-            database.engine.unpin(name)
+            _free(database, name)
+
+
+def _free(database: Database, name: TableName | None) -> None:
+    database.engine.unpin(name)
+    if database.cluster is not None:
+        database.cluster.free(name)
 
 
 def _named_frames(database: Database) -> list[NamedFrame]:
@@ -174,7 +183,9 @@ def resident(session: Session) -> pa.Table:
     database = session.database
     database.providers.sweep()
     database.providers.free_rewritten()
-    rows = [dict(zip(RESIDENT.names, row, strict=True)) for row in database.engine.residency.rows()]
+    held: list[tuple[str | None, Any]] = [(None, row) for row in database.engine.residency.rows()]
+    held += database.cluster.resident() if database.cluster else ()
+    rows = [dict(zip(RESIDENT.names, (*row, worker), strict=True)) for worker, row in held]
     return pa.Table.from_pylist(rows, RESIDENT)
 
 

@@ -42,6 +42,7 @@ def connect(
     memory_limit: int | str | None = None,
     decision_log: str | os.PathLike[str] | None = None,
     column_cache: bool | str | os.PathLike[str] | None = None,
+    cluster: object = None,
 ) -> Connection:
     """Opens a database as `duckdb.connect` does. MASSIVELY_DUCK_<OPTION> gives each further option's default.
 
@@ -51,8 +52,15 @@ def connect(
     memory_limit: a cap on device memory, in bytes or as text such as "8GB".
     decision_log: a file to which each decision is appended as a line of JSON.
     column_cache: True or a folder, to keep encoded columns of files on disk for later processes.
+    cluster: a `distributed.Client` or a scheduler's address. `device` and `memory_limit` then apply to each worker.
     """
-    given = {"device": device, "memory_limit": memory_limit, "decision_log": decision_log, "column_cache": column_cache}
+    given: dict[str, object] = {
+        "device": device,
+        "memory_limit": memory_limit,
+        "decision_log": decision_log,
+        "column_cache": column_cache,
+    }
+    given["cluster"] = cluster
     options = _resolve(route=route, strict=strict, **given)
     raw = original.connect(database, read_only, config or {})
     if raw is _plain_default(database):
@@ -99,7 +107,7 @@ def _database_of(raw: duckdb.DuckDBPyConnection, name: str, options: Options, re
             identity = cursor.execute(_MAIN_FILE).fetchall()[0][0]
         if identity is None or not os.path.isfile(identity):
             return _open(raw.cursor(), options, is_private=False, is_shared=False)
-    key = os.getpid(), identity, *options.of_router
+    key = os.getpid(), identity, *options.of_database
     shared = _shared.get(key)
     if shared is None or shared.closed:
         shared = _shared[key] = _open(reopen(), options, is_private=False, is_shared=False)
@@ -115,6 +123,7 @@ def load(
     memory_limit: int | str | None = None,
     decision_log: str | os.PathLike[str] | None = None,
     column_cache: bool | str | os.PathLike[str] | None = None,
+    cluster: object = None,
 ) -> Connection:
     """Installs the SQL functions on a DuckDB connection and returns the accelerated connection around it.
 
@@ -122,7 +131,13 @@ def load(
     """
     if not isinstance(connection, duckdb.DuckDBPyConnection):
         raise TypeError(f"load() takes a DuckDB connection, not {type(connection).__name__}")
-    given = {"device": device, "memory_limit": memory_limit, "decision_log": decision_log, "column_cache": column_cache}
+    given: dict[str, object] = {
+        "device": device,
+        "memory_limit": memory_limit,
+        "decision_log": decision_log,
+        "column_cache": column_cache,
+    }
+    given["cluster"] = cluster
     options = _resolve(route=route, strict=strict, **given)
     accelerated: Any = connection if type(connection) is Connection else _wrap(connection, options, background=False)  # type: ignore[comparison-overlap]
     session = accelerated._session

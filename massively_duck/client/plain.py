@@ -25,7 +25,7 @@ DETAIL = (
 
 _NONE_RESIDENT = """
 SELECT '' AS "table", '' AS "column", '' AS encoding, 0::BIGINT AS bytes, '' AS location, false AS pinned,
-    0::BIGINT AS hits LIMIT 0
+    0::BIGINT AS hits, '' AS worker LIMIT 0
 """
 
 _wrapped: weakref.WeakValueDictionary[int, Connection] = weakref.WeakValueDictionary()
@@ -120,10 +120,11 @@ def connect(
     memory_limit: int | str | None = None,
     decision_log: str | os.PathLike[str] | None = None,
     column_cache: bool | str | os.PathLike[str] | None = None,
+    cluster: object = None,
 ) -> Any:
     """Opens a database as `duckdb.connect` does. The further options are checked, and have no effect."""
-    paths = {"decision_log": decision_log, "column_cache": column_cache}
-    Options.resolve(device=device, route=route, strict=strict, memory_limit=memory_limit, **paths)
+    places = {"decision_log": decision_log, "column_cache": column_cache, "cluster": cluster}
+    Options.resolve(device=device, route=route, strict=strict, memory_limit=memory_limit, **places)
     return _wrap(original.connect(database, read_only, config or {}))
 
 
@@ -136,12 +137,13 @@ def load(
     memory_limit: int | str | None = None,
     decision_log: str | os.PathLike[str] | None = None,
     column_cache: bool | str | os.PathLike[str] | None = None,
+    cluster: object = None,
 ) -> Any:
     """Gives a DuckDB connection this library's further members. It installs no SQL functions."""
     if not isinstance(connection, duckdb.DuckDBPyConnection):
         raise TypeError(f"load() takes a DuckDB connection, not {type(connection).__name__}")
-    paths = {"decision_log": decision_log, "column_cache": column_cache}
-    Options.resolve(device=device, route=route, strict=strict, memory_limit=memory_limit, **paths)
+    places = {"decision_log": decision_log, "column_cache": column_cache, "cluster": cluster}
+    Options.resolve(device=device, route=route, strict=strict, memory_limit=memory_limit, **places)
     return _wrap(connection)
 
 

@@ -34,6 +34,8 @@ def open_device(name: str, memory_limit: int | None, host: HostLimits | None = N
     """A named device is checked at once. `auto` only looks at what is installed, so that no query waits for a GPU."""
     if name == "auto":
         device = _best_device(memory_limit)
+    elif name == "host":  # The client of a cluster.
+        device = Cpu(memory_limit) if cxx.find_compiler() else HostMemory(memory_limit)
     elif name in _HOST_DEVICES:
         device = _HOST_DEVICES[name](memory_limit)
     elif (index := gpu_index(name)) is not None:

@@ -41,6 +41,14 @@ def driver_version() -> tuple[int, int] | None:
     return version.value // 1000, version.value % 1000 // 10
 
 
+def visible_gpus() -> list[str]:
+    """As `CUDA_VISIBLE_DEVICES` names them."""
+    library, count, chosen = driver(), ctypes.c_int(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    if library is None or library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(count)):
+        return []
+    return chosen.split(",")[: count.value] if chosen else list(map(str, range(count.value)))
+
+
 def driver_major() -> int:
     """Without a driver, that of the one which the user would install."""
     return (driver_version() or MAJORS)[0]

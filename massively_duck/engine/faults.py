@@ -18,10 +18,13 @@ FORKED = NotAccelerated("forked", "This process is a fork of the one that connec
 CLOSED = NotAccelerated("closed", "The connection has been closed, or the process is exiting.")
 
 # These say nothing about the statement's next run.
-TRANSIENT = frozenset({"compiling", "not_resident", "source_changed", "transaction", "write_in_flight", "interrupted"})
+TRANSIENT = frozenset(
+    {"compiling", "not_resident", "source_changed", "transaction", "write_in_flight", "interrupted", "worker_lost"}
+)
 
 # Users can do something about these, so each is logged as a warning, once.
 _WARNINGS = frozenset({"no_device", "compile_failed", "device_lost", "device_error", "internal_error"})
+_WARNINGS |= {"cluster_unreachable", "no_workers", "worker_cannot_read"}
 
 
 class Faults:

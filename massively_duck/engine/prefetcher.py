@@ -101,6 +101,12 @@ class Prefetcher:
                 self._awaiting.pop(program, None)
             self._compile_awaiting()
 
+    def compile_over(self, job: Job, tables: Tables) -> None:
+        """Compiles a query's kernels for these columns. Its evaluator must outlast the query."""
+        job.program.is_compiling = True
+        self.start_device()
+        self.background.submit(partial(self._rehearse, job, tables))
+
     def settle(self) -> None:
         """Waits until nothing is left to do."""
         while self.is_busy:
@@ -153,9 +159,7 @@ class Prefetcher:
                 continue
             taken = self._awaiting.pop(program, None)  # Another thread may have been first.
             if taken is not None and tables is not None:
-                program.is_compiling = True
-                self.start_device()
-                self.background.submit(partial(self._rehearse, job, tables))
+                self.compile_over(job, tables)
 
     def _resident(self, program: QueryProgram, sources: Mapping[TableName, Source]) -> Tables | None:
         tables = {}

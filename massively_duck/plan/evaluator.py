@@ -18,6 +18,7 @@ class Settings:
     ieee_floating_point_ops: bool = True
     threads: int = 1
     fingerprint: Hashable = None
+    of_expressions: tuple[tuple[str, str], ...] = ()  # By name, for a DuckDB in another process.
 
 
 class Evaluator(Protocol):

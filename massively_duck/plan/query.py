@@ -149,10 +149,10 @@ def plan_query(
     if len(names) != len(output):
         raise NotAccelerated("no_plan", f"The plan has {len(output)} columns and the query {len(names)}.")
     return QueryPlan(
-        tuple(Fragment(fragment, _columns_read(fragment)) for fragment in cut.fragments),
+        tuple(Fragment(fragment, columns_read(fragment)) for fragment in cut.fragments),
         tuple(names),
         tuple(ref.type for ref in output),
-        frozenset(_columns_read(cut.remainder)),
+        frozenset(columns_read(cut.remainder)),
         tuple(cut.declined),
         imported.scalars.reads_clock,
         remainder,
@@ -164,7 +164,7 @@ def plan_query(
     )
 
 
-def _columns_read(root: Node) -> dict[TableName, frozenset[str]]:
+def columns_read(root: Node) -> dict[TableName, frozenset[str]]:
     columns: dict[TableName, frozenset[str]] = {}
     for node in nodes(root):
         if isinstance(node, Scan):

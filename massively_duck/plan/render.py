@@ -163,6 +163,8 @@ class Renderer:
                 select = self._input(node.input)
                 select.columns |= {ref: f"unnest({select.text(expr)})" for ref, expr in node.lists}
                 return self._from(f"({select.of(node.output)})", node.output)
+            case TopK(whole_order=True):
+                return self._unary(Limit(Sort(node.input, node.order) if node.order else node.input, node.count, 0))
             case TopPerGroup() | TopK():
                 return self._ranked(node)
             case DistinctOn():

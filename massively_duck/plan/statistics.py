@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -28,3 +29,18 @@ class Statistics(Protocol):
     def rows(self, table: TableName) -> int: ...
 
     def column(self, table: TableName, name: str) -> ColumnStatistics: ...
+
+
+@dataclass(frozen=True, slots=True)
+class CopiedStatistics:
+    """Implements `Statistics` with plain numbers, so that whoever keeps it keeps no column or dictionary alive."""
+
+    row_counts: Mapping[TableName, int]
+    columns: Mapping[tuple[TableName, str], ColumnStatistics]
+    values: ParameterValues = ()
+
+    def rows(self, table: TableName) -> int:
+        return self.row_counts[table]
+
+    def column(self, table: TableName, name: str) -> ColumnStatistics:
+        return self.columns.get((table, name)) or ColumnStatistics()

@@ -10,7 +10,7 @@ from massively_duck.engine.outcome import INTERPRETED
 from massively_duck.routing.cost.estimate import CostEstimate
 from massively_duck.routing.cost.table_facts import Columns
 from massively_duck.routing.credits import CompileCredits, LoadCredits
-from massively_duck.routing.decision import DUCKDB, KERNEL, ZONEMAP, Decision, milliseconds
+from massively_duck.routing.decision import CLUSTER, DUCKDB, KERNEL, ZONEMAP, Decision, milliseconds
 from massively_duck.routing.feedback import LOADING, RETRY_AFTER, SETUP, Corrections, RouteFeedback
 from massively_duck.routing.payback import GPU_START_MS, LEVERAGE, RISK_SHARE, Funds, runs_until_due
 
@@ -291,7 +291,7 @@ class Chooser:
         )
 
 
-_NAMES = {ZONEMAP: "zone maps", KERNEL: "kernels", DUCKDB: "DuckDB"}
+_NAMES = {ZONEMAP: "zone maps", KERNEL: "kernels", DUCKDB: "DuckDB", CLUSTER: "the cluster"}
 
 
 def _rival(decision: Decision) -> str:

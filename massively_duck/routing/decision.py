@@ -11,11 +11,13 @@ from typing import Any
 from massively_duck.plan.decline import NotAccelerated
 
 ZONEMAP, KERNEL, DUCKDB = ROUTES = ("zonemap", "kernel", "duckdb")
+CLUSTER = "cluster"  # Among the estimates of a query that stays local. On a cluster, the route is `kernel`.
 
 # What `decisions()` and the log hold of a decision. `history.RECORD` has their types.
 RECORDED = (
     *("time", "sql", "route", "device", "reason", "detail", "estimates_ms", "elapsed_ms"),
     *("rows_scanned", "bytes_scanned", "kernels", "kernels_compiled", "kernel_ms", "compile_ms", "load_ms", "tier"),
+    "workers",
 )
 HISTORY_LENGTH = 1000
 
@@ -45,6 +47,8 @@ class Decision:
     compile_ms: float = 0.0
     load_ms: float = 0.0
     tier: str | None = None  # Of kernels: "interpreted" if any was, and else "compiled".
+    workers: int | None = None  # Of a cluster, that took part.
+    bytes_exchanged: int = 0  # What their stages received from each other.
     rows_on_device: bool = False  # Kernels made the result's arrays, which never passed through the host.
     # What loading and compiling are expected to cost, and how many more such queries would justify it.
     upfront_ms: float = 0.0
@@ -63,7 +67,7 @@ class Decision:
 
     def fall_back(self, refusal: NotAccelerated) -> None:
         """Leaves the query to DuckDB after all."""
-        self.tier = None
+        self.tier = self.workers = None
         self.route, self.device, self.reason, self.wording = DUCKDB, None, refusal.reason, refusal.detail
 
     def as_record(self) -> dict[str, Any]:
@@ -86,6 +90,7 @@ class Decision:
 
     def _facts(self) -> list[tuple[str, str]]:
         where = f" on {self.device}" if self.device else ""
+        where += f", {self.workers} worker{'s' * (self.workers > 1)}" if self.workers else ""
         where += ", interpreted" * (self.tier == "interpreted")
         where += ", rows kept there" * self.rows_on_device
         facts = [("route", f"{self.route}{where} [{self.reason}]"), ("why", self.detail)]
@@ -108,4 +113,6 @@ class Decision:
         spent = [f"{name} {milliseconds(ms)}" for name, ms in parts.items() if ms]
         if self.route != DUCKDB:
             spent.append(f"{self.rows_scanned:,} rows scanned")
+        if self.bytes_exchanged:
+            spent.append(f"{self.bytes_exchanged:,} bytes exchanged")
         return milliseconds(elapsed_ms) + (f" ({', '.join(spent)})" if spent else "")

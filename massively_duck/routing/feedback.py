@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from massively_duck.engine.outcome import INTERPRETED
-from massively_duck.routing.decision import ROUTES
+from massively_duck.routing.decision import CLUSTER, ROUTES
 
 # Beside the routes, these are corrected: a load, the set-up of a first run, and kernels in the interpreted tier.
 LOADING, SETUP = "loading", "setup"
@@ -56,7 +56,7 @@ class Corrections:
     """Updates a plan's factors, and from those of the latest plans the `overall` ones, which new plans start from."""
 
     def __init__(self) -> None:
-        self.overall = dict.fromkeys((*ROUTES, LOADING, SETUP, INTERPRETED), 1.0)
+        self.overall = dict.fromkeys((*ROUTES, CLUSTER, LOADING, SETUP, INTERPRETED), 1.0)
         self._votes: dict[str, dict[Hashable, float]] = {route: {} for route in self.overall}
         self._lock = threading.RLock()
 

@@ -33,6 +33,7 @@ RECORD = pa.schema(
         "compile_ms": pa.float64(),
         "load_ms": pa.float64(),
         "tier": pa.string(),
+        "workers": pa.int64(),
     }
 )
 

@@ -203,7 +203,8 @@ class Attempt:
             self.delivery = self.delivery if self.may_hold else EXECUTE
             if session.is_shared or not prepared.expects_arrays:  # A shared one's owner may fetch from it directly.
                 return self._compute(planned, binder, validation)
-        whole = array_plan(planned, session.route, binder.evaluator, self.is_execute)
+        is_local = session.database.cluster is None
+        whole = array_plan(planned, session.route, binder.evaluator, self.is_execute) if is_local else None
         if whole is None:
             return self._compute(planned, binder, validation)
         if self.is_execute and self.must_discard:
@@ -234,7 +235,7 @@ class Attempt:
         try:
             prepared, route = binding.prepared, session.route
             query = PlannedQuery(prepared, self.statement, sources, evaluator, route, values, is_direct, arrays)
-            with session.database.start(query) as execution:
+            with session.database.paths.start(query) as execution:
                 if execution.is_running and signatures:
                     with suppress(duckdb.Error):  # It is met again below.
                         functions_stand = confirm(session.connection, signatures, validation.solitude)

@@ -21,7 +21,6 @@ from massively_duck.session.binding.binder import SessionBinder
 from massively_duck.session.cache.plan_cache import Planned
 from massively_duck.session.database import Database
 from massively_duck.session.deferred import Deferred
-from massively_duck.session.execution import observe
 from massively_duck.session.obstacles import NOT_WORTH_PLANNING
 from massively_duck.session.planning import bind, cached_plan
 from massively_duck.session.session import Session
@@ -122,7 +121,7 @@ def _decline(deferred: Deferred, refusal: NotAccelerated) -> None:
 
 
 def _credit(session: Session, deferred: Deferred, planned: Planned[Prepared]) -> None:
-    binding, router, record = planned.binding, session.database.router, deferred.record
+    binding, record = planned.binding, deferred.record
     needs = binding.scans.needs
     rewritten = max((table.write_times().rewritten for table in needs if isinstance(table, Table)), default=0)
     was_in_vain = record.credited_at is not None and rewritten > record.credited_at
@@ -139,7 +138,7 @@ def _credit(session: Session, deferred: Deferred, planned: Planned[Prepared]) ->
             deferred.decision.fall_back(NOT_WORTH_PLANNING)
             return
         query = PlannedQuery(binding.prepared, deferred.decision.sql, sources, evaluator, "auto", planned.values)
-        _complete(deferred.decision, observe(router, query, deferred.duckdb_ms))
+        _complete(deferred.decision, session.database.paths.observe(query, deferred.duckdb_ms))
     session.database.plans.lower_the_cut(binding, deferred.decision.reason)
     record.columns = binding.prepared.columns
     if deferred.is_plain_cursor and not record.reads_little:  # Then the caller finds the plan in the cache.

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Collection, Hashable
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import duckdb
 
@@ -28,17 +28,28 @@ from massively_duck.sources.freshness.effect import Write
 from massively_duck.sources.providers.provider import ProviderContext
 
 if TYPE_CHECKING:
+    from massively_duck.cluster.cluster import Cluster
     from massively_duck.engine.engine import Engine
     from massively_duck.plan.functions import FunctionCatalog
+    from massively_duck.routing.decision import Decision
     from massively_duck.routing.prepared import Prepared
     from massively_duck.routing.query import PlannedQuery
     from massively_duck.routing.router import Router
     from massively_duck.session.cache.plan_cache import PlanCache
     from massively_duck.session.catalog.names import Macros
+    from massively_duck.session.cluster_execution import ClusterExecution
     from massively_duck.session.execution import Execution
     from massively_duck.session.results.udfs import ResultFunctions
 
 _databases: weakref.WeakSet[Database] = weakref.WeakSet()
+
+
+class Paths(NamedTuple):
+    """What can be done with a planned query: see `Execution`, `observe` and `Router.explain`."""
+
+    start: Callable[[PlannedQuery], Execution | ClusterExecution]
+    observe: Callable[[PlannedQuery, float | None], Decision]
+    explain: Callable[[PlannedQuery], Decision]
 
 
 class Database:
@@ -106,12 +117,27 @@ class Database:
     def engine(self) -> Engine:
         return self.router.engine
 
-    @cached_property
-    def start(self) -> Callable[[PlannedQuery], Execution]:
-        """Routes a planned query and starts it. Importing what does so is slow, so that waits for the first."""
-        from massively_duck.session.execution import Execution
+    @property
+    def cluster(self) -> Cluster | None:
+        """None also while nothing has been planned."""
+        return self._standby.cluster
 
-        return partial(Execution, self.router)
+    @cached_property
+    def paths(self) -> Paths:
+        """Importing them is slow, so that waits for the first planned query."""
+        from massively_duck.session.execution import Execution, observe
+
+        router = self.router
+        if self.cluster is None:
+            return Paths(partial(Execution, router), partial(observe, router), router.explain)
+        from massively_duck.routing.cluster_choice import ClusterRouter
+        from massively_duck.session.cluster_execution import ClusterExecution, explain_on_cluster, observe_on_cluster
+
+        spread = ClusterRouter(router, self.cluster)
+        paths = Paths(
+            partial(ClusterExecution, spread), partial(observe_on_cluster, spread), partial(explain_on_cluster, spread)
+        )
+        return vars(self).setdefault("paths", paths)  # type: ignore[no-any-return]
 
     @cached_property
     def plans(self) -> PlanCache[Prepared]:
@@ -185,8 +211,7 @@ def _shut_down(
         database.is_shut_down = True
     if os.getpid() == opened_by:
         planner.close()
-        if standby.router is not None:
-            standby.router.engine.close()
+        standby.close()
         with suppress(duckdb.Error):
             root.close()
 

@@ -97,7 +97,7 @@ def _submit(session: Session, deferred: Deferred) -> None:
     if not is_planner_imported() and database.workload.last_ms > PLAINLY_SLOW_MS:
         from massively_duck.devices.primary_context import open_early
 
-        open_early(database.options.device)  # The first plans of such queries will ask for the GPU.
+        open_early(database.options.local_device[0])  # The first plans of such queries will ask for the GPU.
     database.planner.submit(partial(_advance, deferred))
 
 

@@ -57,8 +57,9 @@ def is_worth_binding(session: Session, sql: str, record: TemplateRecord) -> bool
 
 
 def may_wait_for_load(session: Session, sql: str, record: TemplateRecord) -> bool:
-    """Whether the router should have the chance to load the columns first: from the disk, or as DuckDB is so slow."""
-    if session.database.options.column_cache:
+    """Whether the router should have the chance to load the columns first, or to find them on the disk or a cluster."""
+    cluster = session.database.cluster
+    if session.database.options.column_cache or (cluster is not None and cluster.tables.holds_any):
         return record.runs is None or record.runs.least_ms > PLAINLY_SLOW_MS
     likely_ms = record.runs.least_ms if record.runs else session.database.workload.last_ms
     return likely_ms > PLAINLY_SLOW_MS and is_negligible(sql, likely_ms) and is_planner_imported()

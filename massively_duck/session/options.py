@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +52,17 @@ def parse_column_cache(value: object) -> Path | bool:
     return folder
 
 
+def parse_cluster(value: object) -> object:
+    """Whoever has a Dask client has imported Dask."""
+    dask = sys.modules.get("distributed")
+    if dask is not None and isinstance(value, dask.Client):
+        if value.asynchronous:
+            raise ValueError("cluster must not be an asynchronous client; give its scheduler's address instead")
+    elif not (isinstance(value, str) and value.strip()):
+        raise ValueError(f"cluster must be a distributed.Client or a scheduler's address, not {value!r}")
+    return value
+
+
 _PARSERS: dict[str, Callable[[Any], object]] = {
     "device": str,
     "route": parse_route,
@@ -58,6 +70,7 @@ _PARSERS: dict[str, Callable[[Any], object]] = {
     "memory_limit": parse_memory_limit,
     "decision_log": lambda path: Path(path).expanduser().absolute(),
     "column_cache": parse_column_cache,
+    "cluster": parse_cluster,
 }
 
 
@@ -69,6 +82,7 @@ class Options:
     memory_limit: int | None = None
     decision_log: Path | None = None
     column_cache: Path | bool = False
+    cluster: object = None
 
     @classmethod
     def resolve(cls, **given: object) -> Options:
@@ -86,5 +100,13 @@ class Options:
         return cls(**values)
 
     @property
-    def of_router(self) -> tuple[str, int | None, Path | None, Path | bool]:
-        return self.device, self.memory_limit, self.decision_log, self.column_cache
+    def of_database(self) -> tuple[object, ...]:
+        """Connections share a database's columns and plans if they agree on these."""
+        return self.device, self.memory_limit, self.decision_log, self.column_cache, self.cluster
+
+    @property
+    def local_device(self) -> tuple[str, int | None]:
+        """The device and memory limit of this process. With a cluster, the GPUs and the limit are the workers'."""
+        if self.cluster is None:
+            return self.device, self.memory_limit
+        return self.device if self.device in ("emulator", "none") else "host", None

@@ -102,6 +102,7 @@ class ProviderRegistry:
         for provider in self._loaded_tables():
             if provider.has_dead_copies():
                 self._residency.drop(provider.name)
+                self._free_on_cluster(provider.name)
                 self._release_if_unused(provider)
 
     def clear(self) -> None:
@@ -135,12 +136,18 @@ class ProviderRegistry:
                 was_loaded = self._loaded.pop(gone, None) is not None
             if was_loaded:
                 self._residency.unpin(gone)
+            self._free_on_cluster(gone)
+
+    def _free_on_cluster(self, name: TableName) -> None:
+        if self._standby.cluster is not None:
+            self._standby.cluster.tables.forget(name)
 
     def _release_if_unused(self, provider: TableProvider) -> None:
         # Taken out before the check, so that a load that starts after the check puts it back.
         with self.lock:
             current = self._loaded.pop(provider.name, None)
-            if current is not None and self._residency.knows(provider.name):
+            is_remote = self._standby.cluster is not None and self._standby.cluster.tables.knows(provider.name)
+            if current is not None and (is_remote or self._residency.knows(provider.name)):
                 self._loaded.setdefault(provider.name, current)
 
     def _review(self, session: int, tracker: Tracker) -> None:

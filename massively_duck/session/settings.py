@@ -75,6 +75,7 @@ class Environment:
             ieee_floating_point_ops=values["ieee_floating_point_ops"] == "true",
             threads=int(values["threads"]),
             fingerprint="\0".join(values.values()),
+            of_expressions=tuple((name, values[name]) for name in OF_EXPRESSIONS),
         )
         ordered = {**values, "preserve_insertion_order": "true"}
         set_up = set_statements(ordered, defaults, (*OF_EXPRESSIONS, "preserve_insertion_order"))

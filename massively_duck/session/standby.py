@@ -15,6 +15,8 @@ from massively_duck.routing.decision import DUCKDB, HISTORY_LENGTH, Decision
 from massively_duck.session.options import Options
 
 if TYPE_CHECKING:
+    from massively_duck.cluster.cluster import Cluster
+    from massively_duck.cluster.members import Members
     from massively_duck.routing.router import Router
 
 
@@ -22,7 +24,13 @@ class Standby:
     """Admits statements to planning and records decisions, as the router does, until `start` has made that."""
 
     def __init__(self, options: Options, host: HostLimits) -> None:
-        if options.device != "auto":
+        self.members: Members | None = None
+        self.cluster: Cluster | None = None
+        if options.cluster is not None:
+            from massively_duck.cluster.members import Members
+
+            self.members = Members(options.cluster, options.device, options.memory_limit)
+        elif options.device != "auto":
             from massively_duck.devices.choose import open_device
 
             open_device(options.device, options.memory_limit)  # Raises if it is missing.
@@ -40,11 +48,23 @@ class Standby:
 
         with self.lock:
             if self.router is None:
-                device, memory_limit, decision_log, column_cache = self._options.of_router
-                self.router = Router(Engine(device, memory_limit, self.host, column_cache), decision_log, self.host)
+                engine = Engine(*self._options.local_device, self.host, self._options.column_cache)
+                if self.members is not None:
+                    from massively_duck.cluster.cluster import Cluster
+
+                    self.cluster = Cluster(self.members, engine)
+                self.router = Router(engine, self._options.decision_log, self.host)
             while self._finished:
                 self.router.finish(*self._finished.popleft())
             return self.router
+
+    def close(self) -> None:
+        if self.router is not None:
+            self.router.engine.close()
+        if self.cluster is not None:
+            self.cluster.close()
+        if self.members is not None:
+            self.members.close()
 
     def worth_planning(self, runs: Runs | None, largest_table_rows: int) -> bool:
         if self.router is not None:

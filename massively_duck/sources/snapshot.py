@@ -21,7 +21,7 @@ from massively_duck.sources.freshness.tracker import Tracker, Transaction
 from massively_duck.sources.providers.provider import Caller, TableProvider
 from massively_duck.sources.providers.table import Needs, Table, checksums_of, committed_versions
 from massively_duck.sources.selection import Selection
-from massively_duck.sources.source import Fingerprint, Kind, Reading, Version
+from massively_duck.sources.source import FileScan, Fingerprint, Kind, Reading, Version
 
 # A guess at the length of a list, until its elements have been loaded.
 ELEMENTS_A_ROW = 3
@@ -171,6 +171,9 @@ class QuerySource:
 
     def fingerprint(self, version: Version) -> Fingerprint | None:
         return self._provider.fingerprint(version)
+
+    def file_scan(self, version: Version) -> FileScan | None:
+        return self._provider.file_scan(version)
 
     def adopt(self, version: Version, rows: int) -> None:
         self._provider.adopt(version, rows)

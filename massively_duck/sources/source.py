@@ -38,6 +38,22 @@ class Fingerprint(NamedTuple):
     state: object  # What changes when they do.
 
 
+class ScannedFile(NamedTuple):
+    path: str
+    size: int
+    written_ns: int
+
+
+class FileScan(NamedTuple):
+    """How another process reads one version of some files: `SELECT <items> FROM <from_item>`, under `settings`."""
+
+    format: FileFormat
+    files: tuple[ScannedFile, ...]  # In the order of the rows.
+    from_item: str
+    items: str
+    settings: tuple[tuple[str, str], ...]
+
+
 class SourceChanged(Exception):
     """A read did not see the version that it was asked for, or was stopped to make way for a write."""
 
@@ -89,6 +105,9 @@ class Source(Protocol):
 
     def fingerprint(self, version: Version) -> Fingerprint | None:
         """None unless the rows of `version` lie unencrypted in files whose stamps stand for them."""
+
+    def file_scan(self, version: Version) -> FileScan | None:
+        """None unless the rows of `version` still lie in files, which another process could read in parts."""
 
     def adopt(self, version: Version, rows: int) -> None:
         """Notes that columns of `version` are about to be held, which did not come from `read`."""

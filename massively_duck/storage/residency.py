@@ -78,6 +78,11 @@ class Residency:
         """Changes whenever what is held or pinned does."""
         return self._pool.generation
 
+    def note_change(self) -> None:
+        """Moves the generation on, for columns that have been loaded into other processes."""
+        with self._pool.lock:
+            self._pool.generation += 1
+
     @property
     def ceiling(self) -> int:
         """The bytes that columns on the device, and so pins, may take."""

@@ -148,7 +148,7 @@ def test_a_statement_whose_table_is_rewritten_each_time_is_planned_ever_less_oft
     assert any(decide(con, QUERY.format(0)).estimates_ms for _ in range(background_planning.LONGEST_REST + 1))
 
 
-@pytest.mark.parametrize("step", ["bind", "observe"])
+@pytest.mark.parametrize("step", ["background_planning.bind", "execution.observe"])
 def test_closing_during_planning_is_no_failure(con, monkeypatch, step):
     begun, closing = threading.Event(), con._session.database.planner.closing
 
@@ -157,7 +157,7 @@ def test_closing_during_planning_is_no_failure(con, monkeypatch, step):
         closing.wait(30)
         raise massively_duck.InterruptException("The connection is closing.")
 
-    monkeypatch.setattr(background_planning, step, interrupted)
+    monkeypatch.setattr(f"massively_duck.session.{step}", interrupted)
     con.execute(QUERY.format(0)).fetchall()
     decision = con.last_decision
     assert begun.wait(30)

@@ -192,7 +192,7 @@ def _add_loads(estimate: CostEstimate, program: QueryProgram, facts: TableFacts,
             continue
         # A bare count(*) has no column to credit, so its table's row count stands in as one with no name.
         exported = (missing.columns or {""}) - missing.cached.nbytes.keys()
-        share_ms = _fixed_load_ms(source, missing.rows, conditions) / max(len(exported), 1)
+        share_ms = fixed_load_ms(source, missing.rows, conditions) / max(len(exported), 1)
         column_ms = {each: column_load_ms(source, each, missing.rows, conditions) + share_ms for each in exported}
         column_ms |= {
             each: cached_load_ms(nbytes, conditions.rates, conditions.threads)
@@ -247,7 +247,7 @@ def cached_load_ms(nbytes: int, rates: Rates, threads: int) -> float:
     return fixed.CACHED_COLUMN_MS * rates.fixed_slowdown + nbytes * fixed.CACHED_BYTE_NS / 1e6 / threads
 
 
-def _fixed_load_ms(source: Source, rows: int, conditions: Conditions) -> float:
+def fixed_load_ms(source: Source, rows: int, conditions: Conditions) -> float:
     """What a load costs however few columns it takes: a CSV file is parsed whole."""
     units: defaultdict[str, float] = defaultdict(float)
     count_reading(units, source, (), rows)

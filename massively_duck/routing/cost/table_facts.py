@@ -7,27 +7,12 @@ from dataclasses import dataclass
 
 from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.names import TableName
-from massively_duck.plan.statistics import ColumnStatistics
+from massively_duck.plan.statistics import CopiedStatistics
 from massively_duck.sources.source import Source, Version
 from massively_duck.storage.column import Column, ResidentTable
 from massively_duck.storage.residency import Missing, Residency
 
 Columns = Mapping[TableName, frozenset[str]]
-
-
-@dataclass(frozen=True, slots=True)
-class CopiedStatistics:
-    """Implements `Statistics` with plain numbers, so that whoever keeps it keeps no column or dictionary alive."""
-
-    row_counts: Mapping[TableName, int]
-    columns: Mapping[tuple[TableName, str], ColumnStatistics]
-    values: ParameterValues = ()
-
-    def rows(self, table: TableName) -> int:
-        return self.row_counts[table]
-
-    def column(self, table: TableName, name: str) -> ColumnStatistics:
-        return self.columns.get((table, name)) or ColumnStatistics()
 
 
 @dataclass(slots=True)

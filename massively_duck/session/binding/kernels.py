@@ -13,7 +13,7 @@ from massively_duck.plan.names import TableName
 from massively_duck.plan.operators import Project, Scan
 from massively_duck.routing.decision import KERNEL
 from massively_duck.session.session import Session
-from massively_duck.session.settings import OF_EXPRESSIONS, CursorEvaluator
+from massively_duck.session.settings import CursorEvaluator
 from massively_duck.sources.providers.provider import TableProvider
 from massively_duck.sources.snapshot import Snapshot
 
@@ -27,7 +27,7 @@ class StatementKernels:
         self, session: Session, evaluator: CursorEvaluator, providers: Mapping[TableName, TableProvider]
     ) -> None:
         self._session, self._evaluator, self._providers = session, evaluator, providers
-        self.settings = tuple((name, evaluator.environment.values[name]) for name in OF_EXPRESSIONS)
+        self.settings = evaluator.settings.of_expressions
         self.narrow: set[tuple[TableName, str]] = set()
 
     def lack(self, call: Call, table: TableName, names: Mapping[Ref, str]) -> bool:

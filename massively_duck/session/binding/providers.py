@@ -53,7 +53,7 @@ def files(session: Session, call: ReaderCall) -> Files:
     if any("://" in pattern for pattern in patterns):
         raise NotAccelerated("source", f"{patterns[0]} is not on a local disk, so a change to it would go unnoticed.")
     # The time zone matters to Parquet too: each file's values are cast to the types of the first.
-    read_under = tuple(environment.values[name] for name in OF_READERS)
+    read_under = tuple((name, environment.values[name]) for name in OF_READERS)
     key = call.text, *read_under
     with database.lock:
         known = database.providers.get(key)

@@ -21,7 +21,15 @@ from massively_duck.sources.providers.lineage import new_version
 from massively_duck.sources.providers.listing import File, FileListing, list_files, literal_pattern
 from massively_duck.sources.providers.provider import Caller, ProviderContext, TableProvider
 from massively_duck.sources.selection import Selection
-from massively_duck.sources.source import FileFormat, Fingerprint, Reading, SourceChanged, Version
+from massively_duck.sources.source import (
+    FileFormat,
+    FileScan,
+    Fingerprint,
+    Reading,
+    ScannedFile,
+    SourceChanged,
+    Version,
+)
 from massively_duck.sources.types import sql_columns
 
 CSV_SAMPLE_BYTES = 1 << 16
@@ -30,6 +38,8 @@ CSV_SAMPLE_BYTES = 1 << 16
 MOST_COUNTED_FILES = 16
 
 _NAME_COLUMN = "massively_duck_file"
+# The virtual columns by which a part of the files is picked. A stored column of such a name hides one.
+_POSITIONS = frozenset({"file_index", "file_row_group_number"})
 
 
 class ReaderCall(NamedTuple):
@@ -52,7 +62,7 @@ class Files(TableProvider):
         self.duckdb_types: list[Any] = []
         self.from_item = call.text
         self.settings: tuple[str, ...] = ()  # The SET statements that make a new cursor read it as the caller would.
-        self.read_under: tuple[str, ...] = ()  # The values of the readers' settings on that cursor.
+        self.read_under: tuple[tuple[str, str], ...] = ()  # The readers' settings on that cursor.
         self._call = call
         self._lock = threading.RLock()
         self._listing: FileListing | None = None  # In the order of the rows, so added files come last.
@@ -75,6 +85,22 @@ class Files(TableProvider):
         if listing is None or not is_current or "encryption" in self._call.options.lower():
             return None
         return Fingerprint((self._call, listing.working_folder, self.read_under), listing.files)
+
+    def file_scan(self, version: Version) -> FileScan | None:
+        with self._lock:
+            listing, is_current = self._listing, self._version == version
+        if listing is None or not is_current or "encryption" in self._call.options.lower():
+            return None
+        if not _POSITIONS.isdisjoint(map(str.lower, self.columns)):
+            return None
+        listing.wait_until_settled()
+        if not listing.files_are_unchanged():
+            return None
+        items = "*"
+        if listing.working_folder and (column := self._call.name_column):
+            items = f"* REPLACE ({_name_as_written(listing, quote_name(column))})"
+        files = tuple(ScannedFile(file.path, *file.stamp[1:3]) for file in listing.files)
+        return FileScan(self._call.format, files, self._scan(listing), items, self.read_under)
 
     def adopt(self, version: Version, rows: int | None) -> None:
         super().adopt(version, rows)

@@ -46,7 +46,7 @@ class FileListing(NamedTuple):
             self.is_complete
             and (not self.working_folder or self.working_folder == _working_folder())
             and all(file_stamp(path) == stamp for path, stamp in self.sentinels)
-            and self._files_are_unchanged()
+            and self.files_are_unchanged()
         )
 
     def wait_until_settled(self) -> None:
@@ -71,7 +71,7 @@ class FileListing(NamedTuple):
         steps = _steps(self.files)
 
         def check() -> None:
-            if not self._files_are_unchanged() or any(_was_moved(*step) for step in steps.items()):
+            if not self.files_are_unchanged() or any(_was_moved(*step) for step in steps.items()):
                 raise SourceChanged(f"{label} changed while it was being loaded.")
 
         check()
@@ -82,7 +82,7 @@ class FileListing(NamedTuple):
             raise
         check()
 
-    def _files_are_unchanged(self) -> bool:
+    def files_are_unchanged(self) -> bool:
         return all(file_stamp(path) == stamp for _, path, stamp in self.files)
 
 

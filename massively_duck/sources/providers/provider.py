@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from massively_duck.plan.names import TableName
 from massively_duck.sources.connection import CountedConnection
 from massively_duck.sources.freshness.database import Freshness
-from massively_duck.sources.source import Fingerprint, Kind, Reading, Version
+from massively_duck.sources.source import FileScan, Fingerprint, Kind, Reading, Version
 
 if TYPE_CHECKING:
     from massively_duck.plan.types import SqlType
@@ -81,6 +81,9 @@ class TableProvider(ABC):
 
     @abstractmethod
     def fingerprint(self, version: Version) -> Fingerprint | None: ...
+
+    def file_scan(self, version: Version) -> FileScan | None:
+        return None
 
     def adopt(self, version: Version, rows: int | None) -> None:
         """`rows` is None if the columns are of an unnested table."""

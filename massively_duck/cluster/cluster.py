@@ -1,0 +1,213 @@
+"""One database's cluster: it plans, loads and runs what it is told to, and starts again when a worker is lost."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from massively_duck.cluster import tasks
+from massively_duck.cluster.arrow_sql import ArrowSql
+from massively_duck.cluster.members import WORKER_LOST, Members, Worker
+from massively_duck.cluster.planning.distribute import GATHERED_BYTES, distribute
+from massively_duck.cluster.query import ClusterOutcome, ClusterQuery, StagedFragment
+from massively_duck.cluster.scheduler import ANSWER_SECONDS
+from massively_duck.cluster.statistics import is_divided_by, merged_statistics
+from massively_duck.cluster.tables import Need, Spread, Tables
+from massively_duck.cluster.tasks import NOT_HELD
+from massively_duck.engine.engine import Engine
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.evaluator import Evaluator
+from massively_duck.plan.expressions import ParameterValues
+from massively_duck.plan.names import TableName
+from massively_duck.plan.query import Fragment
+from massively_duck.plan.statistics import ColumnStatistics, CopiedStatistics
+from massively_duck.sources.source import Source, Version
+
+logger = logging.getLogger("massively_duck")
+
+# Kernels number a table's rows in 32 bits. Shards are cut by estimates, so they keep well below that.
+MOST_SHARD_ROWS = 1 << 31
+
+# Each worker has a copy of a table that is this small, or no larger than a shard of the query's largest table.
+COPIED_ROWS = 100_000
+
+MOST_GATHERED_BYTES = 8 * GATHERED_BYTES
+
+ATTEMPTS = 3
+
+
+class Arrangement(NamedTuple):
+    """The worker of each of a query's partitions, and what it needs there."""
+
+    workers: Sequence[Worker]
+    needs: Sequence[Need]
+
+    @property
+    def key(self) -> object:
+        return len(self.workers), [(need.version, need.is_sharded) for need in self.needs]
+
+
+@dataclass(slots=True)
+class ClusterPlan:
+    """Without `has_statistics` it is only good for an estimate."""
+
+    key: object
+    statistics: CopiedStatistics
+    has_statistics: bool
+    fragments: Sequence[StagedFragment]
+
+
+class ClusterProgram:
+    """What the cluster keeps with a cached plan."""
+
+    def __init__(self, fragments: Sequence[Fragment], columns: Mapping[TableName, frozenset[str]]) -> None:
+        self.fragments, self.columns = fragments, columns
+        self.plan: ClusterPlan | None = None
+        self.gathers = True  # Until a run has shown that the estimates of its groups are far too low.
+
+
+class Cluster:
+    """`engine` is the client's own. Its load tasks include ours, so that writes and checkpoints stop those too."""
+
+    def __init__(self, members: Members, engine: Engine) -> None:
+        self.members = members
+        self._residency, self._database = engine.residency, ArrowSql(engine.device.budget.host.cores)
+        self.tables = Tables(members, self._database)
+
+    def arrange(
+        self,
+        columns: Mapping[TableName, frozenset[str]],
+        sources: Mapping[TableName, Source],
+        versions: Mapping[TableName, Version],
+    ) -> Arrangement:
+        rows = {name: sources[name].estimated_rows() for name in columns}
+        slots, most = self.members.slots(), max(rows.values())
+        workers = slots * max(math.ceil(most / len(slots) / MOST_SHARD_ROWS), 1)
+        copied = min(max(most // len(workers), COPIED_ROWS), most - 1)
+        return Arrangement(workers, [Need(sources[n], versions[n], columns[n], rows[n] > copied) for n in columns])
+
+    def plan(self, program: ClusterProgram, arrangement: Arrangement, values: ParameterValues) -> ClusterPlan:
+        """The last one, unless it is for other versions or partitions, or lacks statistics that have come since."""
+        known, (workers, needs) = program.plan, arrangement
+        is_current = known is not None and known.key == arrangement.key
+        if known is not None and is_current and known.has_statistics:
+            return known
+        spreads = [self.tables.find(need, workers) for need in needs]
+        if known is not None and is_current and not all(spreads):
+            return known
+        return self._plan_anew(program, arrangement, spreads, values)
+
+    def load(self, arrangement: Arrangement, check_interrupt: Callable[[], None], pins: bool = False) -> list[Spread]:
+        task = self._residency.tasks.begin(None, check_interrupt)
+        try:
+            return self.tables.load(arrangement.needs, arrangement.workers, task, pins)
+        finally:
+            self._residency.tasks.end(task)
+            self._residency.note_change()
+
+    def pin(self, source: Source, columns: frozenset[str], check_interrupt: Callable[[], None]) -> bool:
+        """Keeps a table's shards on the workers. False for a table so small that it is better kept by the client."""
+        if source.estimated_rows() <= COPIED_ROWS:
+            return False
+        name = source.name
+        self.load(self.arrange({name: columns}, {name: source}, {name: source.prove(columns)}), check_interrupt, True)
+        return True
+
+    def load_later(self, need: Need, workers: Sequence[Worker], failed: Callable[[Exception], None]) -> None:
+        task = self._residency.tasks.begin(need.source.name, lambda: None, background=True)
+
+        def work() -> None:
+            try:
+                self.tables.load([need], workers, task)
+                self._residency.note_change()
+            except Exception as error:
+                logger.debug("The cluster's load of %s ended: %r", need.source.label, error)
+                failed(error)
+            finally:
+                self._residency.tasks.end(task)
+
+        self._residency.tasks.launch(task, work)
+
+    def run(
+        self,
+        program: ClusterProgram,
+        arrange: Callable[[], Arrangement],
+        values: ParameterValues,
+        evaluator: Evaluator,
+        route: str,
+        may_load: bool,
+    ) -> ClusterOutcome:
+        """`arrange` is called for each attempt. Without `may_load`, it is left to the caller to replace lost shards."""
+        load_ms = 0.0
+        for remaining in reversed(range(ATTEMPTS)):
+            arrangement = workers, needs = arrange()
+            try:
+                spreads = [spread for need in needs if (spread := self.tables.find(need, workers))]
+                if len(spreads) < len(needs):
+                    if not may_load:
+                        raise NotAccelerated(
+                            "not_resident", "The workers' columns have changed since they were loaded."
+                        )
+                    started = perf_counter()
+                    spreads = self.load(arrangement, evaluator.check_interrupt)
+                    load_ms += (perf_counter() - started) * 1e3
+                plan = program.plan
+                if plan is None or plan.key != arrangement.key or not plan.has_statistics:
+                    plan = self._plan_anew(program, arrangement, spreads, values)
+                by_name = {need.source.name: spread for need, spread in zip(needs, spreads, strict=True)}
+                query = ClusterQuery(self.members, self._database, workers, by_name, values, evaluator, route)
+                outcome = query.run(plan.fragments)
+                if program.gathers and outcome.gathered_bytes > MOST_GATHERED_BYTES:
+                    program.gathers, program.plan = False, None
+                return outcome._replace(load_ms=load_ms)
+            except NotAccelerated as refusal:
+                if refusal.reason not in (WORKER_LOST, NOT_HELD):
+                    raise
+                if refusal.reason == NOT_HELD:
+                    self.tables.distrust(program.columns)
+                if not (remaining and may_load):
+                    raise
+        raise AssertionError("The last attempt raises.")
+
+    def free(self, name: TableName | None) -> None:
+        """Returns once the workers have freed one table, or all."""
+        if (reply := self.tables.forget(name)) is not None:
+            wait([reply], ANSWER_SECONDS)
+
+    def resident(self) -> list[tuple[str, Any]]:
+        """Each worker's address with each of its `ResidentRow`s."""
+        return [
+            (address, row) for address, rows in sorted(self.members.ask_all(tasks.resident).items()) for row in rows
+        ]
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _plan_anew(
+        self,
+        program: ClusterProgram,
+        arrangement: Arrangement,
+        spreads: Sequence[Spread | None],
+        values: ParameterValues,
+    ) -> ClusterPlan:
+        workers, needs = arrangement
+        rows, sharded, columns = {}, {}, dict[tuple[TableName, str], ColumnStatistics]()
+        for need, spread in zip(needs, spreads, strict=True):
+            name, shards = need.source.name, spread.reported(workers) if spread else None
+            rows[name] = sum(shard.rows for shard in shards) if shards else need.source.estimated_rows()
+            if shards:
+                columns |= {(name, column): merged_statistics(shards, column) for column in need.columns}
+            if need.is_sharded:
+                sharded[name] = {column for column in need.columns if shards and is_divided_by(shards, column)}
+        statistics = CopiedStatistics(rows, columns, values)
+        staged = [
+            StagedFragment(distribute(each.root, statistics, sharded, len(workers), program.gathers))
+            for each in program.fragments
+        ]
+        program.plan = ClusterPlan(arrangement.key, statistics, all(spreads), staged)
+        return program.plan

@@ -1,0 +1,151 @@
+"""The path of one planned query on a database that has a cluster."""
+
+from __future__ import annotations
+
+from functools import partial
+from time import perf_counter
+
+import duckdb
+
+from massively_duck.engine.outcome import INTERPRETED
+from massively_duck.plan.decline import NotAccelerated
+from massively_duck.routing.choice import Choice
+from massively_duck.routing.cluster_choice import ClusterChoice, ClusterRouter
+from massively_duck.routing.cost.estimate import CostEstimate
+from massively_duck.routing.decision import CLUSTER, DUCKDB, KERNEL, Decision
+from massively_duck.routing.learning import Observation
+from massively_duck.routing.query import PlannedQuery
+from massively_duck.session.execution import Execution, ExecutionResult, observe
+
+_SUMMED = ("rows_scanned", "bytes_scanned", "kernels", "kernels_compiled", "kernel_ms", "compile_ms")
+
+
+class ClusterExecution:
+    """As `Execution`, to which it hands a query that stays local. The workers do everything within `finish`."""
+
+    def __init__(self, router: ClusterRouter, query: PlannedQuery) -> None:
+        self._router, self._query, self._began = router, query, perf_counter()
+        self._decision = _undecided(query)
+        self._local: Execution | None = None
+        self._estimate: CostEstimate | None = None
+        self._choice: ClusterChoice | None = None
+        self._refusal: NotAccelerated | None = None
+        try:
+            self._estimate = router.router.estimate(query)
+            self._choice = router.choose(query, self._estimate, self._decision)
+            if self._choice is None:
+                self._local = Execution(router.router, query)
+        except duckdb.InterruptException:
+            raise
+        except Exception as error:
+            self._fall_back(error)
+        self.is_running = self._local is not None and self._local.is_running
+
+    def __enter__(self) -> ClusterExecution:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._local is not None:
+            self._local.__exit__()
+
+    def finish(self) -> ExecutionResult:
+        choice, estimate = self._choice, self._estimate
+        if self._local is not None:
+            result = self._local.finish()
+            result.decision.estimates_ms |= self._decision.estimates_ms
+            return result
+        try:
+            if choice is not None and estimate is not None and choice.route == KERNEL:
+                return self._run(choice, estimate)
+            if choice is not None:
+                _prefetch(self._router, self._query, choice)
+        except duckdb.InterruptException:
+            raise
+        except Exception as error:
+            self._fall_back(error)
+        if estimate is not None and DUCKDB in self._decision.estimates_ms:
+            by_duckdb = Choice(DUCKDB, self._decision.reason, DUCKDB)
+            self._decision.observation = Observation(self._query.prepared, estimate, by_duckdb, perf_counter(), True)
+        return ExecutionResult(self._decision, None, self._refusal)
+
+    def _run(self, choice: ClusterChoice, estimate: CostEstimate) -> ExecutionResult:
+        router, query, decision = self._router, self._query, self._decision
+        cluster, prepared = router.cluster, query.prepared
+        versions = {name: query.sources[name].prove(columns) for name, columns in prepared.columns.items()}
+        arrange = partial(cluster.arrange, prepared.columns, query.sources, versions)
+        may_load, started = choice.reason == "requested" or bool(choice.missing), perf_counter()
+        outcome = cluster.run(router.program(prepared), arrange, query.values, query.evaluator, query.route, may_load)
+        decision.load_ms, decision.workers = outcome.load_ms, outcome.workers
+        for report in outcome.reports:
+            for name in _SUMMED:
+                setattr(decision, name, getattr(decision, name) + getattr(report, name))
+            if report.tier is not None and decision.tier != INTERPRETED:
+                decision.tier = report.tier
+        decision.bytes_exchanged = sum(report.bytes_received for report in outcome.reports)
+        priced = router.price(query, arrange(), estimate) if outcome.load_ms else None
+        decision.steps = priced.steps if priced else decision.steps
+        prepared.program.failure = None
+        router.credit(choice)
+        router.router.allowance.earn(choice.saving_ms)
+        if not (outcome.load_ms or decision.compile_ms):
+            ratio = (perf_counter() - started) * 1e3 / choice.model_ms
+            router.router.learner.corrections.observe(prepared.feedback, CLUSTER, ratio)
+        return ExecutionResult(decision, list(outcome.tables))
+
+    def _fall_back(self, error: Exception) -> None:
+        query, refusal = self._query, self._router.router.engine.faults.refusal(error)
+        if self._choice is not None:
+            query.prepared.program.record_failure(refusal, self._began)
+        self._decision.fall_back(refusal)
+        self._choice, self._refusal = None, refusal if query.route == KERNEL else None
+
+
+def observe_on_cluster(router: ClusterRouter, query: PlannedQuery, duckdb_ms: float | None = None) -> Decision:
+    """As `observe`."""
+    decision = _undecided(query)
+    try:
+        estimate = router.router.estimate(query)
+        if duckdb_ms is not None:
+            ratio = duckdb_ms / estimate.run_ms[DUCKDB]
+            router.router.learner.corrections.observe(query.prepared.feedback, DUCKDB, ratio, typical=False)
+        choice = router.choose(query, estimate, decision)
+        if choice is None:
+            return observe(router.router, query, duckdb_ms)
+        if choice.route == KERNEL:
+            choice = choice._replace(reason="loading" if choice.missing else "first_run")
+            decision.fall_back(NotAccelerated(choice.reason, "DuckDB had begun before the statement was planned."))
+        _prefetch(router, query, choice)
+    except Exception as error:
+        decision.fall_back(router.router.engine.faults.refusal(error))
+    return decision
+
+
+def explain_on_cluster(router: ClusterRouter, query: PlannedQuery) -> Decision:
+    """As `Router.explain`."""
+    decision = _undecided(query)
+    try:
+        if router.choose(query, router.router.estimate(query), decision) is None:
+            local = router.router.explain(query)
+            local.estimates_ms |= decision.estimates_ms
+            return local
+    except duckdb.InterruptException:
+        raise
+    except Exception as error:
+        decision.fall_back(router.router.engine.faults.refusal(error))
+    return decision
+
+
+def _undecided(query: PlannedQuery) -> Decision:
+    return Decision(query.sql, DUCKDB, "", "", describe=query.prepared.plan.describe)
+
+
+def _prefetch(router: ClusterRouter, query: PlannedQuery, choice: ClusterChoice) -> None:
+    engine, program, started = router.router.engine, query.prepared.program, perf_counter()
+    router.credit(choice)
+    for need, _ in choice.missing if choice.reason == "loading" else ():
+        if need.source.background and not engine.residency.loading(need.source.name):
+            router.cluster.load_later(
+                need,
+                choice.arrangement.workers,
+                lambda error: program.record_failure(engine.faults.refusal(error), started),
+            )
