@@ -82,6 +82,7 @@ def run(
     column_cache: Annotated[
         str | None, typer.Option(metavar="on|FOLDER", help="Keep encoded columns on disk for the next run.")
     ] = None,
+    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run on.")] = None,
     summary: Annotated[
         bool | None, typer.Option(help="At exit, count the queries by route.", show_default="at a terminal")
     ] = None,
@@ -89,8 +90,8 @@ def run(
     """Run an unchanged Python program with its DuckDB accelerated. These options go before SCRIPT."""
     from massively_duck.cli.run import run
 
-    paths = {"decision_log": decision_log, "column_cache": column_cache}
-    options = {"device": device, "route": route, "strict": strict or None, "memory_limit": memory_limit, **paths}
+    places = {"decision_log": decision_log, "column_cache": column_cache, "cluster": cluster}
+    options = {"device": device, "route": route, "strict": strict or None, "memory_limit": memory_limit, **places}
     run(program, arguments or (), is_module, summary, options)
 
 
@@ -131,12 +132,13 @@ def bench(
     resident: Annotated[
         bool, typer.Option("--resident", help="Load for all queries at once and keep the columns; no first runs.")
     ] = False,
+    cluster: Annotated[bool, typer.Option("--cluster", help="Measure four Dask workers on this machine.")] = False,
 ) -> None:
     """Run the benchmark suites, or your own queries, beside plain DuckDB, checking every answer."""
     from massively_duck.cli.bench.options import Options
     from massively_duck.cli.bench.runner import SUITES, run
 
-    suites = _split(suite) or (() if queries else Options.suites)
+    suites = _split(suite) or (() if queries or cluster else Options.suites)
     for name in suites:
         _check_choice("--suite", name, (*SUITES, "all"))
     _check_choice("--route", route, ("auto", "kernel", "zonemap"))
@@ -172,6 +174,7 @@ def bench(
             variants=variants,
             keep_cache=keep_cache,
             resident=resident,
+            cluster=cluster,
             first_pass=not warm_only,
             warm=not first_pass_only,
             queries=queries,

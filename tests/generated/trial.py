@@ -17,11 +17,13 @@ from tests.oracle import Pair
 class Tally:
     endings: Counter = field(default_factory=Counter)  # queries, by route, reason for declining, or "raised"
     declines: dict = field(default_factory=dict)  # an example for each reason
+    on_workers: int = 0  # queries that a cluster answered
     failures: list = field(default_factory=list)  # a script for each
 
     def add(self, other):
         self.endings += other.endings
         self.declines |= other.declines
+        self.on_workers += other.on_workers
         self.failures += other.failures
 
 
@@ -72,6 +74,7 @@ def _take(pair, step, tally):
     # The first query has ordinary constants, so it must bind. Others may be at fault, on both engines alike.
     problem, ending = judge(pair, *step, must_bind=not tally.endings)
     tally.endings[ending] += 1
+    tally.on_workers += ending == "kernel" and bool(pair.ours.last_decision.workers)
     if ending not in (pair.route, "raised", "undecided"):
         tally.declines[ending] = pair.ours.last_decision.detail
     return problem

@@ -139,7 +139,7 @@ def create_tables(
             file_format = file_format or "parquet"
             path = folder / f"{table}.{file_format}"
             if recipe and not path.exists():
-                with _published_in(folder) as scratch, _row_numbers(cursor, recipe):
+                with published_in(folder) as scratch, _row_numbers(cursor, recipe):
                     cursor.execute(f"copy ({recipe.sql}) to {quote_text(str(scratch / path.name))}").fetchall()
             query = f"select {_columns(table, words)} from read_{file_format}({quote_text(str(path))})"
             # A database file's view is replaced, since its folder may have moved.
@@ -155,7 +155,7 @@ def tpch_folder(data: Path, scale: float, tables: Sequence[str] = TPCH_TABLES) -
     folder = _scale_folder(data, scale)
     missing = [table for table in tables if not (folder / f"{table}.parquet").exists()]
     if missing:
-        with _published_in(folder) as scratch:
+        with published_in(folder) as scratch:
             command = [
                 _find_tpchgen(),
                 "parquet",
@@ -181,7 +181,7 @@ def _row_numbers(connection: Any, recipe: Recipe) -> Iterator[None]:
 
 
 @contextmanager
-def _published_in(folder: Path) -> Iterator[Path]:
+def published_in(folder: Path) -> Iterator[Path]:
     """A scratch folder whose files move into `folder` once whole, so that a later run never reuses half a file."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         yield Path(scratch)

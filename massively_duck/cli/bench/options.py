@@ -20,6 +20,7 @@ class Options:
     first_pass: bool = True
     warm: bool = True
     resident: bool = False  # all queries' columns are loaded first, and stay
+    cluster: bool = False
     # The user's own queries, and the file or the SQL that holds their tables.
     queries: Path | None = None
     database: Path | None = None

@@ -18,7 +18,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 import massively_duck
-from massively_duck.cli.bench import dashboard, first_pass, fresh, residency, results, routing, user_queries
+from massively_duck.cli.bench import cluster, dashboard, first_pass, fresh, residency, results, routing, user_queries
 from massively_duck.cli.bench.data import Database
 from massively_duck.cli.bench.measure import (
     Baseline,
@@ -67,7 +67,8 @@ def run(options: Options, json_path: Path | None) -> bool:
         chosen[user_queries.SUITE] = _chosen(reads, options)
     chosen = {suite: queries for suite, queries in chosen.items() if queries}
     programs = [name for name in workloads.WORKLOADS if "workloads" in options.suites and _is_chosen(name, options)]
-    _check_patterns([*programs, *(query.name for queries in chosen.values() for query in queries)], options)
+    measures = [name for name in cluster.MEASURES if options.cluster and _is_chosen(name, options)]
+    _check_patterns([*programs, *measures, *(query.name for queries in chosen.values() for query in queries)], options)
 
     record = _Record(options, json_path)
     if skipped:
@@ -78,8 +79,11 @@ def run(options: Options, json_path: Path | None) -> bool:
             _run_warm(chosen, options, record, console)
     elif "machine" in record.document:
         console.print(results.machine_sentence(record.document))
+    if measures:
+        _run_on_a_cluster(measures, options, record, console)
     document = record.document
     entries = [*document["queries"], *document.get("first_pass", {}).values(), *document.get("workloads", ())]
+    entries += document.get("cluster", ())
     entries += (document[name] for name in ("dashboard", "routing", "residency") if name in document)
     return all(entry["match"] for entry in entries)
 
@@ -108,6 +112,17 @@ def _run_in_fresh_processes(
     if programs and "machine" not in record.document:
         with closing(massively_duck.connect(device=options.device)) as connection:
             record.set("machine", describe_machine(connection))
+
+
+def _run_on_a_cluster(names: Sequence[str], options: Options, record: "_Record", console: Console) -> None:
+    if "machine" not in record.document:
+        with closing(massively_duck.connect(device=options.device)) as connection:
+            record.set("machine", describe_machine(connection))
+        console.print(results.machine_sentence(record.document))
+    for entry in cluster.run(names, options):
+        record.set("cluster", [*record.document.get("cluster", ()), entry])
+        verdict = {True: "; answers match", False: "; ANSWERS DIFFER", None: ""}[entry["match"]]
+        console.print(f"{entry['name']}: {entry['sentence']}{verdict}.")
 
 
 def _run_warm(chosen: Chosen, options: Options, record: "_Record", console: Console) -> None:
@@ -170,7 +185,7 @@ def _chosen(queries: Sequence[Query | Panel], options: Options) -> Sequence[Quer
 
 
 def _check_patterns(names: Sequence[str], options: Options) -> None:
-    places = ", ".join([*options.suites, *([str(options.queries)] if options.queries else [])])
+    places = ", ".join(map(str, filter(None, [*options.suites, options.queries, options.cluster and "--cluster"])))
     for pattern in () if "routing" in options.suites else options.only:
         if not any(fnmatchcase(name, pattern) for name in names):
             raise CommandError(f"No query in {places} is named {pattern!r}.")

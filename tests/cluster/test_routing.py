@@ -1,0 +1,84 @@
+"""When a query goes to the cluster, and how its rows move there."""
+
+import pytest
+
+from massively_duck.cluster import cluster
+from massively_duck.cluster.planning import distribute, selection
+from massively_duck.routing.cost import rates
+from tests.cluster.conftest import WORKERS, eventually
+
+
+@pytest.fixture
+def tables(pair):
+    pair.run("create table large as select i, i // 4 as run, hash(i) % 50000 as k, i % 3 as g from range(240000) r(i)")
+    pair.run("create table other as select hash(i) % 50000 as k, i as v, i + 1 as w from range(200000) r(i)")
+    pair.run("create table small as select i as g, i * 2 as w from range(3) r(i)")
+
+
+def stages(pair, sql):
+    """The first line of each stage, as `explain` gives it once the columns are resident."""
+    pair.check(sql)
+    decision = pair.ours.explain(sql)
+    assert decision.workers == WORKERS and "Stage 1" in str(decision)
+    lines = [line for line in decision.steps[0].splitlines() if line.startswith("Stage")]
+    return [f"{line.split(';')[0].split(' on ')[1]}: {line.split(' are ', 1)[1]}" for line in lines]
+
+
+def test_rows_move_only_where_they_must(pair, tables):
+    merged = ["3 partitions: returned", "the client: returned"]
+    assert stages(pair, "select w, count(*) from large join small using (g) group by w") == merged
+    assert stages(pair, "select run, sum(k) from large group by run having sum(k) > 190000") == merged[:1]
+    assert stages(pair, "select count(*) from large a join large b using (run) where a.k > b.k") == merged
+    sql = "select sum(i + run + v + w) from large join other using (k)"
+    assert stages(pair, sql) == ["3 partitions: repartitioned by key"] * 2 + merged
+    assert stages(pair, f"{sql} where v < 100") == ["3 partitions: broadcast", *merged]
+
+
+def test_a_quantile_of_few_groups_moves_few_rows(pair, tables, as_if_large, monkeypatch):
+    for module in (distribute, selection):
+        monkeypatch.setattr(module, "BUCKETS", 256)
+    decision = pair.check("select g, median((k * 0.01)::double) from large group by g")
+    assert 0 < decision.bytes_exchanged < 240_000
+
+
+def test_groups_that_were_expected_to_be_few_are_repartitioned_from_then_on(pair, tables, monkeypatch):
+    monkeypatch.setattr(cluster, "MOST_GATHERED_BYTES", 1000)
+    sql = "select k % 500, count(*) from large group by 1"
+    assert pair.check(sql).bytes_exchanged == 0
+    assert pair.check(sql).bytes_exchanged > 0
+
+
+def test_a_window_that_keeps_the_order_of_the_table_stays_local(pair):
+    pair.run("create table t as select hash(i) % 100 as v from range(3000) r(i)")
+    assert pair.check("select v, sum(v) over () from t").workers is None
+
+
+def test_a_small_query_stays_local(open_pair):
+    pair = open_pair("auto")
+    pair.run("create table t as select i % 7 as k from range(200000) r(i)")
+    sql = "select k, count(*) from t group by k"
+    assert pair.ours.explain(sql).workers is None
+    assert {pair.check(sql, None).workers for _ in range(10)} == {None}
+    assert pair.ours.resident().filter("worker is not null").fetchall() == []
+
+
+def test_a_slow_query_loads_its_shards_in_the_background_and_then_uses_them(open_pair, tmp_path, monkeypatch):
+    pair = open_pair("auto")
+    pair.plain.execute(f"copy (select i % 7 as k from range(30000) r(i)) to '{tmp_path}/t.parquet'").fetchall()
+    router = pair.ours._session.database.router
+    sql, estimate = f"select k, count(*) from '{tmp_path}/t.parquet' group by k", router.estimate
+
+    def with_slow_local_routes(query):
+        found = estimate(query)
+        found.run_ms = dict.fromkeys(found.run_ms, 5000.0)
+        query.prepared.feedback.factors["duckdb"] = 1.0
+        return found
+
+    monkeypatch.setattr(router, "estimate", with_slow_local_routes)
+    monkeypatch.setattr(rates, "LOAD_MS", 10_000.0 / router.learner.calibrator.rates.fixed_slowdown)
+    expected = pair.ours.explain(sql)
+    assert (expected.route, expected.reason, expected.workers) == ("duckdb", "loading", None)
+    assert pair.check(sql, "duckdb").reason == "loading"
+    decision = eventually(lambda: (decision := pair.check(sql, None)).workers and decision)
+    assert (decision.route, decision.reason, decision.load_ms) == ("kernel", "cheapest", 0)
+    assert pair.ours.resident().filter("worker is null").fetchall() == []
