@@ -1,11 +1,13 @@
 """Decides whether two answers to a query are the same. The work is DuckDB's, so millions of rows are quick."""
 
+import functools
 import json
 from dataclasses import dataclass
 from typing import Any
 
-import duckdb
 import pyarrow as pa
+
+from massively_duck import original
 
 # Sums of floats depend on the order of addition. The absolute part serves results that cancel to nearly zero.
 _RELATIVE_TOLERANCE = {pa.float64(): 1e-9, pa.float32(): 1e-6}
@@ -48,7 +50,7 @@ def difference(expected: Answer, actual: Answer, sql: str) -> str | None:
         return None
 
     columns = {f"c{position}": kind for position, kind in enumerate(expected.table.schema.types)}
-    with duckdb.connect() as judge:
+    with _judges_database().cursor() as judge:
         judge.register("expected", expected.table.rename_columns(list(columns)))
         judge.register("actual", actual.table.rename_columns(list(columns)))
         identical = expected.table.num_rows >= _CHECKSUM_ROWS and _same_checksum(judge, columns)
@@ -58,6 +60,12 @@ def difference(expected: Answer, actual: Answer, sql: str) -> str | None:
         if keys and (mismatch := _first_mismatch(judge, keys, "")):
             return f"order: {mismatch}"
     return None
+
+
+@functools.cache
+def _judges_database() -> Any:
+    """Opening one takes several times as long as comparing two small answers."""
+    return original.connect()
 
 
 def _same_checksum(judge: Any, columns: dict[str, pa.DataType]) -> bool:
