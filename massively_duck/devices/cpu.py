@@ -175,7 +175,8 @@ class Cpu(HostMemory):
         return f"{cxx.identity(self.compiler)} {self.flags} {_with_shim('')}"
 
     def _build(self, source: str) -> bytes:
-        return cxx.build_library(self.compiler, _with_shim(source), self.flags)
+        flags = (*self.flags, *cxx.without_standard_libraries(self.compiler))
+        return cxx.build_library(self.compiler, _with_shim(source), flags)
 
     def _load(self, binary: bytes, name: str) -> tuple[int, object]:
         library = cxx.load_library(binary)

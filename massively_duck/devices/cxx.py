@@ -7,6 +7,7 @@ import ctypes
 import functools
 import os
 import platform
+import re
 import shutil
 import subprocess
 import tempfile
@@ -46,11 +47,20 @@ def identity(compiler: str) -> str:
     return f"{compiler} {status.st_size} {status.st_mtime_ns} {_FLAGS} {processor}"
 
 
+def without_standard_libraries(compiler: str) -> tuple[str, ...]:
+    """Flags for code that takes from the C library only what the process has loaded, such as `memset`.
+
+    Reading the libraries' symbols is two thirds of a link. What may be left out is known only for GCC on Linux.
+    """
+    is_gcc = platform.system() == "Linux" and re.search(r"\bg\+\+", Path(compiler).resolve().name)
+    return ("-nostdlib", "-lm", "-lgcc") if is_gcc else ()
+
+
 def build_library(compiler: str, source: str, flags: Sequence[str]) -> bytes:
     try:
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder, "kernel.so")
-            command = [compiler, *_FLAGS, *_NO_RUNTIME, *flags, "-x", "c++", "-", "-o", str(library)]
+            command = [compiler, *_FLAGS, *_NO_RUNTIME, "-x", "c++", "-", *flags, "-o", str(library)]
             done = subprocess.run(command, input=source, capture_output=True, encoding="utf-8", errors="replace")
             if done.returncode:
                 errors = [line for line in done.stderr.splitlines() if "error" in line] or [done.stderr.strip()]
