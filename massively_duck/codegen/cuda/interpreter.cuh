@@ -22,6 +22,10 @@ struct Active {
   INLINE bool any() const { return rows.count; }
 };
 
+// A function for each case: a compiler's time grows faster than a function's length.
+#define CASE(...) \
+  [](const Instruction& i, const Active& active, u8* file, const u8* data, u32 first, u64& next, Tiles& tiles) \
+      __noinline__ { __VA_ARGS__ }(i, active, file, data, first, next, tiles);
 #define IN(T, name, at) const T* __restrict__ name = (const T*)(file + (at))
 #define OUT(T, is_kept) T* __restrict__ t = (T*)(file + i.target)
 #define ACTIVE_ROWS for (u32 k = 0, j; k < active.rows.count && (j = active.rows.row[k], true); k++)
@@ -51,6 +55,7 @@ template <class T> struct Written : Rows<T> {
   INLINE ~Written() { *home = *this; }
 };
 
+#define CASE(...) { __VA_ARGS__ }
 #define IN(T, name, at) Rows<T> name = *(const Rows<T>*)(file + (at))
 #define OUT(T, is_kept) Written<T> t(file + i.target, is_kept)
 #define PURE_ROWS(...) EACH_ROW(j) __VA_ARGS__

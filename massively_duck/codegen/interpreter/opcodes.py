@@ -177,7 +177,7 @@ def _case(signature: Signature) -> str:
 
 @functools.cache
 def interpreter_kernel() -> Kernel:
-    cases = "".join(f"      case {number}: {{ {_case(each)} continue; }}\n" for each, number in opcodes().items())
+    cases = "".join(f"      case {number}: CASE({_case(each)}) continue;\n" for each, number in opcodes().items())
     body = (
         "KERNEL(interpret, THREADS) {\n  INTERPRETER_HEAD;\n  for (;;) {\n    const Instruction i = *at++;\n"
         f"    switch (i.op) {{\n      CONTROL_CASES;\n{cases}    }}\n  }}\n}}\n"
