@@ -26,6 +26,7 @@ from massively_duck.engine.workspace import Workspace
 from massively_duck.physical.plan import FixedStep, LaunchStep, PhysicalPlan, ResultRegion, SortStep
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import ParameterValues
+from massively_duck.plan.garbage import with_deferred_collection
 from massively_duck.plan.names import TableName
 from massively_duck.storage.column import ZONE_ROWS, ResidentTable
 
@@ -52,6 +53,7 @@ class Counts(NamedTuple):
 class CommandBuffer:
     """It holds no column, and no working memory: it is valid for one `generation` of its workspace."""
 
+    @with_deferred_collection
     def __init__(
         self,
         plan: PhysicalPlan,

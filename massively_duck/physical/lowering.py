@@ -20,6 +20,7 @@ from massively_duck.physical.windows.lowering import in_order, window
 from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import Expr, Parameter, Ref, parameters, with_values
+from massively_duck.plan.garbage import with_deferred_collection
 from massively_duck.plan.names import TableName
 from massively_duck.plan.operators import (
     Aggregate,
@@ -51,6 +52,7 @@ _PARTITION = Parameter(-1, BIGINT)
 _MANY_TIES = 2**15
 
 
+@with_deferred_collection
 def lower(root: Node, layouts: Layouts, given: Circumstances, partitions: int = 1) -> PhysicalPlan:
     """Raises `NotAccelerated` for whatever kernels cannot do with these columns. `root` has its joins in order."""
     try:

@@ -17,6 +17,7 @@ from massively_duck.plan.evaluation import Definitions
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import Call, Expr, Parameter, ParameterValues, Ref, opaque_function
 from massively_duck.plan.functions import FunctionCatalog, unplanned
+from massively_duck.plan.garbage import with_deferred_collection
 from massively_duck.plan.names import TableName
 from massively_duck.plan.obstacles import Unsupported
 from massively_duck.plan.opaque import split_ending, with_ending
@@ -105,6 +106,7 @@ class QueryPlan:
         return describe(self.remainder, [fragment.root for fragment in self.fragments])
 
 
+@with_deferred_collection
 def plan_query(
     plan_json: str,
     names: Sequence[str],

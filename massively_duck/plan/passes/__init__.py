@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from massively_duck.plan.evaluator import Evaluator
+from massively_duck.plan.garbage import with_deferred_collection
 from massively_duck.plan.operators import Join, Node, Shared
 from massively_duck.plan.passes.compare_with_extremes import compare_with_extremes
 from massively_duck.plan.passes.drop_null_checks import drop_null_checks
@@ -38,6 +39,7 @@ def normalise(root: Node, evaluator: Evaluator) -> Node:
     return _run(root, (generate_series, *again, drop_sorts, find_top_per_group))
 
 
+@with_deferred_collection
 def specialise(root: Node, statistics: Statistics) -> Node:
     """The passes that need statistics. They run on one fragment, whose output stays as it is."""
     return mark_sums_of_one_sign(split_averages(_arrange_joins(root, statistics), statistics), statistics)

@@ -14,6 +14,7 @@ from massively_duck.engine.program import FragmentProgram, QueryProgram
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.derived import DerivedColumn
 from massively_duck.plan.expressions import ParameterValues
+from massively_duck.plan.garbage import with_deferred_collection
 from massively_duck.plan.names import TableName
 from massively_duck.plan.operators import Filter, Join
 from massively_duck.plan.passes import specialise
@@ -99,6 +100,7 @@ class CostEstimate:
         return not all(table.appended or table.pinned or not table.export_ms for table in self.missing)
 
 
+@with_deferred_collection
 def estimate_cost(
     plan: QueryPlan, program: QueryProgram, facts: TableFacts, conditions: Conditions, device: Device
 ) -> CostEstimate:
