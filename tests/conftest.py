@@ -29,10 +29,12 @@ def pytest_configure(config):
         cache = tempfile.mkdtemp(prefix="massively-duck-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     os.environ[CACHE_VARIABLE] = os.path.abspath(cache)
+    os.environ["MESA_SHADER_CACHE_DIR"] = os.path.abspath(cache)
 
 
 def pytest_addoption(parser):
     parser.addoption("--kernel-cache", metavar="FOLDER", help="keep compiled kernels here from one run to the next")
+    parser.addoption("--all-webgpu", action="store_true", help="run every query on the software adapter, not a share")
 
 
 def pytest_collection_modifyitems(items):

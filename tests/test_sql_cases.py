@@ -6,6 +6,8 @@ comment above a statement changes what is expected:
 
     -- fails            it raises, and on the kernel route a kernel meets the failure
     -- duckdb: REASON   the kernel route declines it; remove the mark when that changes
+    -- webgpu: REASON   a WebGPU device serves it all the same
+    -- portable: REASON a WebGPU device with Metal's limits declines it
     -- zonemap          on the zone-map route, zone maps must answer it
     -- auto             under `auto`, repeating it must lead to an accelerated route
     -- writes           it starts like a query, but runs once and on any route
@@ -53,7 +55,7 @@ def read_script(path):
     """A statement ends with a semicolon at the end of a line."""
     statements, lines, marks = [], [], set()
     for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
-        if mark := re.fullmatch(r"-- (fails|zonemap|auto|writes|(?:duckdb|fixed)(?=: ))(: .+)?", line):
+        if mark := re.fullmatch(r"-- (fails|zonemap|auto|writes|(?:duckdb|webgpu|portable|fixed)(?=: ))(: .+)?", line):
             marks.add(mark[1])
         elif line and not line.startswith("--"):
             lines.append(line)
@@ -64,10 +66,13 @@ def read_script(path):
     return statements
 
 
-def run_script(path, device, route, patience_s=PATIENCE_S):
+def run_script(path, device, route, patience_s=PATIENCE_S, opposite=frozenset()):
+    """A mark in `opposite` adds the mark `duckdb`, or takes it away."""
     failures = []
     with Pair(device, route) as pair:
         for statement in read_script(path):
+            if statement.marks & opposite:
+                statement = statement._replace(marks=statement.marks ^ {"duckdb"})
             try:
                 run_statement(pair, statement, patience_s)
             except (AssertionError, pytest.fail.Exception) as failure:

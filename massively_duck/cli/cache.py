@@ -17,8 +17,8 @@ from massively_duck.session.options import Options
 from massively_duck.storage.column_cache.entry import Entry
 from massively_duck.storage.column_cache.folder import COLUMN_FILE, CREDIT_FILE, open_private, path_of
 
-# Left in place, it would hold back the next build of the interpreter.
-_BUILD_MARKER = re.compile(r"interpreter\.building")
+# Left in place, it would hold back the next build of the interpreter, or the next look at the adapters.
+_BUILD_MARKER = re.compile(r"(?:interpreter|adapters)\.building")
 
 
 class _Group(NamedTuple):

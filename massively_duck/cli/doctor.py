@@ -16,7 +16,9 @@ from massively_duck.client.plain import DETAIL
 from massively_duck.devices.cache import cache_folder
 from massively_duck.devices.choose import Finding, open_device, survey
 from massively_duck.devices.memory import DeviceError
+from massively_duck.devices.webgpu.preference import preferred_adapter
 from massively_duck.engine.outcome import COMPILED
+from massively_duck.routing.cost.adapter_choice import choose_adapter
 from massively_duck.routing.cost.calibration import gpu_rates, host_rates
 from massively_duck.routing.cost.rates import Rates
 
@@ -30,6 +32,7 @@ def run() -> bool:
     libraries = ", ".join(f"{module.__name__} {module.__version__}" for module in (duckdb, pyarrow, numpy))
     with long_step("Looking for devices and trying a kernel"):
         findings = [Finding("Python", True, f"{platform.python_version()} with {libraries}", ""), *survey()]
+        findings += _webgpu_findings()
         trial = _try_kernel()
     findings.append(trial)
     if trial.found:
@@ -47,6 +50,29 @@ def run() -> bool:
         if remedies.get(finding.remedy) == finding.what:
             console.print(Text(f"{finding.what}: {finding.remedy}"), soft_wrap=True)  # An install line is for copying.
     return trial.found
+
+
+def _webgpu_findings() -> list[Finding]:
+    """A line for each adapter. This also settles which of them, if any, `auto` takes where CUDA cannot be used."""
+    try:
+        candidates = choose_adapter()
+    except DeviceError as error:
+        return [Finding("WebGPU", False, "not usable", str(error))]
+    preferred, findings = preferred_adapter(), []
+    for number, adapter, speed_up, remark in candidates:
+        features = [
+            name for name, has in (("doubles", adapter.doubles), ("64-bit atomics", adapter.wide_atomics)) if has
+        ]
+        verdict = "auto takes it without CUDA" if preferred == (number, adapter) else "auto does not take it"
+        parts = [adapter.description, *features, verdict]
+        if speed_up is not None:
+            parts.append(f"about {speed_up:.2g} times the CPU's speed")
+        elif adapter.is_software:
+            parts[-1] += f", since {remark}"
+        findings.append(
+            Finding(f"webgpu:{number}", speed_up is not None or adapter.is_software, "; ".join(parts), remark)
+        )
+    return findings or [Finding("WebGPU", False, "no adapter has 64-bit integers", "Install the GPU's Vulkan driver.")]
 
 
 def prepare_machine(device_name: str | None = None) -> list[Finding]:

@@ -26,7 +26,8 @@ app = typer.Typer(
 _EXTRA_OF_MODULE = {"matplotlib": "report", "jinja2": "report"}
 
 DeviceOption = Annotated[
-    str, typer.Option(envvar="MASSIVELY_DUCK_DEVICE", help="auto, cuda, cuda:N, cpu, emulator or none.")
+    str,
+    typer.Option(envvar="MASSIVELY_DUCK_DEVICE", help="auto, cuda, cuda:N, webgpu, webgpu:N, cpu, emulator or none."),
 ]
 MemoryLimitOption = Annotated[str | None, typer.Option(help="Cap on device memory, such as 8GB.")]
 
@@ -74,7 +75,9 @@ def run(
     program: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python script, or a command such as dbt.")],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="ARGS", help="Passed on as they are.")] = None,
     is_module: Annotated[bool, typer.Option("-m", help="SCRIPT is a module, as with python -m.")] = False,
-    device: Annotated[str | None, typer.Option(help="auto, cuda, cuda:N, cpu, emulator or none.")] = None,
+    device: Annotated[
+        str | None, typer.Option(help="auto, cuda, cuda:N, webgpu, webgpu:N, cpu, emulator or none.")
+    ] = None,
     route: Annotated[str | None, typer.Option(help="auto, zonemap, kernel or duckdb.")] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail where the named route cannot serve.")] = False,
     memory_limit: MemoryLimitOption = None,

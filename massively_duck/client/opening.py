@@ -46,7 +46,7 @@ def connect(
 ) -> Connection:
     """Opens a database as `duckdb.connect` does. MASSIVELY_DUCK_<OPTION> gives each further option's default.
 
-    device: where kernels run: "auto", "cuda", "cuda:N", "cpu", "emulator" or "none".
+    device: where kernels run: "auto", "cuda", "cuda:N", "webgpu", "webgpu:N", "cpu", "emulator" or "none".
     route: "auto" asks the cost model; "zonemap", "kernel" or "duckdb" is taken wherever it can serve.
     strict: with a named route, an aggregate query that it cannot serve raises `NotAccelerated`.
     memory_limit: a cap on device memory, in bytes or as text such as "8GB".

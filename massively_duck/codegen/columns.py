@@ -60,7 +60,7 @@ class StoredColumn(NamedTuple):
             null = ir.condition(ne(row.load("nulls", U8, self.nulls), 0))
         if column.is_text:
             offsets = ir.array("offsets", stored, self.data, column.rows + 1)
-            chars = ir.array("chars", U8, self.chars, CHARS_PADDING)
+            chars = ir.array("chars", U8, self.chars, column.chars_used + CHARS_PADDING)
             return Text(column.type, ir.let(TEXT, intrinsic("text_at", offsets, chars, row.index)), null)
         if column.type.is_float:
             kind = float_kind(column.type)

@@ -53,4 +53,5 @@ SUMS = {kind: _monoid(f"sum_{kind.label}", f"Sum<{kind.label}>", kind) for kind 
 GREATEST = {kind: _monoid(f"greatest_{kind.label}", f"Greatest<{kind.label}>", kind) for kind in (U64, U128)}
 # By the number of variables.
 MOMENTS = {count: _monoid(f"moments_{count}", f"Moments<{count}>", F64, 3 * count) for count in (1, 2)}
-KERNELS = (COUNT_FLAGS, *(monoid.kernel for table in (SUMS, GREATEST, MOMENTS) for monoid in table.values()))
+MONOIDS = (*SUMS.values(), *GREATEST.values(), *MOMENTS.values())
+KERNELS = (COUNT_FLAGS, *(monoid.kernel for monoid in MONOIDS))

@@ -108,6 +108,7 @@ INTRINSICS = {
     "push_row": Intrinsic("bitmap", BOOL, (SinkOf(("chains",)), _WORDS, U64, U32), GUARDED),
     "next_link": Intrinsic("scan", U32, (_WORDS, U32), HEAVY),
     "mix": Intrinsic("hash", U64, (U64,)),
+    "key_of_entry": Intrinsic("hash", U64, (U64,)),
     "find_key": Intrinsic("hash", U32, (_LONGS, U32, U32, U64), HEAVY),
     "insert_key": Intrinsic("hash", U32, (_INSERTER, U64), HEAVY),
     "is_new_key": Intrinsic("hash", BOOL, (_INSERTER, U64), HEAVY),

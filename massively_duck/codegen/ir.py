@@ -234,6 +234,7 @@ class Check(enum.IntEnum):
     FLOATS_CANCEL = 7
     TOO_CLOSE_TO_CALL = 8
     DATE_OUT_OF_RANGE = 9
+    LOOP_TOO_LONG = 10
 
 
 class Let(NamedTuple):

@@ -50,6 +50,12 @@ def kernel_folder() -> Path | None:
     return root and private_folder(root / "kernels")
 
 
+def calibration_path(subject: str) -> Path | None:
+    """The file for what has been measured or found out about something."""
+    folder = cache_folder()
+    return folder and folder / f"calibration-{hashlib.sha256(subject.encode()).hexdigest()[:16]}.json"
+
+
 def is_private(status: os.stat_result) -> bool:
     """Whether only this user can write a file or folder."""
     return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)

@@ -16,6 +16,8 @@ from massively_duck.devices.device import Device
 from massively_duck.devices.host import HostMemory
 from massively_duck.devices.memory import DeviceError, DeviceMissing
 from massively_duck.devices.primary_context import gpu_index
+from massively_duck.devices.webgpu import adapters, preference
+from massively_duck.devices.webgpu.device import WebGpu
 from massively_duck.machine import HostLimits
 
 logger = logging.getLogger(__name__)
@@ -43,8 +45,13 @@ def open_device(name: str, memory_limit: int | None, host: HostLimits | None = N
             raise DeviceMissing(obstacle)
         device = Cuda(index, memory_limit)
         logger.info("Kernels run on %s", device.description)
+    elif (named := adapters.parse_name(name)) is not None:
+        index, is_portable = named
+        device = gpu = WebGpu(index, adapters.adapter_at(index), is_portable, memory_limit)
+        gpu.start()
+        logger.info("Kernels run on %s", device.description)
     else:
-        raise ValueError(f"device must be auto, cuda, cuda:N, cpu, emulator or none, not {name!r}")
+        raise ValueError(f"device must be auto, cuda, cuda:N, webgpu, webgpu:N, cpu, emulator or none, not {name!r}")
     if host is not None:
         device.budget.host = host
     return device
@@ -63,13 +70,15 @@ def _gpu_obstacle() -> str | None:
 def _best_device(memory_limit: int | None) -> Device:
     obstacle = _gpu_obstacle()
     if obstacle is None:
-        return cast(Device, _GpuOrHost(memory_limit))
+        return cast(Device, _GpuOrHost(Cuda(0, memory_limit), memory_limit))
+    if not _gpus_are_hidden() and (preferred := preference.preferred_adapter()) and adapters.is_installed():
+        return cast(Device, _GpuOrHost(WebGpu(*preferred, False, memory_limit), memory_limit))
     return _host_instead(obstacle, memory_limit)
 
 
-def _host_instead(obstacle: str, memory_limit: int | None) -> Device:
+def _host_instead(obstacle: str, memory_limit: int | None, *, is_wanted: bool = False) -> Device:
     # Someone with a driver most likely wants the GPU.
-    is_wanted = toolkit.driver_version() and not _gpus_are_hidden()
+    is_wanted |= bool(toolkit.driver_version()) and not _gpus_are_hidden()
     logger.log(logging.WARNING if is_wanted else logging.INFO, "The GPU is not used. %s", obstacle)
     if cxx.find_compiler():
         return Cpu(memory_limit)
@@ -82,10 +91,10 @@ class _GpuOrHost:
     Nothing can have been allocated or compiled by then, so only estimates are outdated by the change.
     """
 
-    _NEED_NO_START = frozenset({"name", "is_gpu", "runs_kernels", "trim", "release"})
+    _NEED_NO_START = frozenset({"name", "is_gpu", "runs_kernels", "capabilities", "expected_shape", "trim", "release"})
 
-    def __init__(self, memory_limit: int | None) -> None:
-        self._device: Device = Cuda(0, memory_limit)
+    def __init__(self, gpu: Device, memory_limit: int | None) -> None:
+        self._device = gpu
         self.budget = self._device.budget
         self._memory_limit = memory_limit
         self._has_started = False
@@ -108,7 +117,10 @@ class _GpuOrHost:
             try:
                 self._device.warm_up()
             except DeviceError as error:
-                host = _host_instead(str(error), self._memory_limit)
+                was_preferred = isinstance(self._device, WebGpu)
+                if was_preferred:
+                    preference.forget()
+                host = _host_instead(str(error), self._memory_limit, is_wanted=was_preferred)
                 self.budget.set_limit(self._memory_limit)
                 host.budget = self.budget
                 self._device = host

@@ -16,7 +16,7 @@ from massively_duck.devices import nvrtc
 from massively_duck.devices.cuda_context import CudaContext
 from massively_duck.devices.cuda_modules import LoadedModule, unload_unused
 from massively_duck.devices.cuda_stream import CudaStream
-from massively_duck.devices.device import Compiled, Device, Shape, Stream
+from massively_duck.devices.device import Compiled, CppDevice, Shape, Stream
 from massively_duck.devices.host import host_view
 from massively_duck.devices.load_kernels import ENCODE, RECODE
 from massively_duck.devices.memory import (
@@ -30,7 +30,7 @@ from massively_duck.devices.memory import (
 DEFAULT_MEMORY_SHARE = 0.6
 
 
-class Cuda(Device):
+class Cuda(CppDevice):
     is_gpu = True
 
     def __init__(self, index: int, memory_limit: int | None) -> None:
@@ -71,6 +71,11 @@ class Cuda(Device):
         properties = self.context.properties
         sizes = (properties[name] for name in ("multiProcessorCount", "sharedMemPerBlockOptin", "l2CacheSize"))
         return Shape(256, 1024, 8, *sizes)
+
+    @property
+    def expected_shape(self) -> Shape:
+        """An H100's."""
+        return Shape(256, 1024, 8, multiprocessors=132, shared_bytes=227 * 2**10, cache_bytes=50 * 2**20)
 
     def allocate(self, nbytes: int, *, streamed: bool = False) -> Buffer:
         context = self.context

@@ -12,7 +12,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,23 @@ class Shape(NamedTuple):
     multiprocessors: int
     shared_bytes: int
     cache_bytes: int = 0  # The cache in which atomics on device memory are done, if there is one.
+
+
+class Capabilities(NamedTuple):
+    """What a device's kernels can do, which planning reads. The defaults are those of the devices that compile C++."""
+
+    language: Literal["cpp", "wgsl"] = "cpp"
+    doubles: bool = True  # Without them, doubles are added and multiplied in integers, with the same results.
+    wide_atomics: bool = True  # Of 64 bits.
+    bindings: int = 2**31  # The buffers of one kernel, where a long array takes one for each `binding_bytes`.
+    binding_bytes: int = 2**62
+    array_bytes: int = 2**62  # Of one allocation.
+    cuts_loops_short: bool = False  # So a kernel must check that it has not.
+
+    @property
+    def takes_cpp(self) -> bool:
+        """Only then has it the interpreter, and the kernels that encode columns and make arrays."""
+        return self.language == "cpp"
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,6 +189,7 @@ class Device(ABC):
     name: str
     is_gpu = False
     runs_kernels = True
+    capabilities = Capabilities()
     # The byte that working memory holds before a run writes it. A real device leaves whatever was there.
     poison: int | None = None
     budget: Budget
@@ -187,6 +205,11 @@ class Device(ABC):
     @property
     @abstractmethod
     def shape(self) -> Shape: ...
+
+    @property
+    def expected_shape(self) -> Shape:
+        """Its shape, or a likely one if asking would start it."""
+        return self.shape
 
     @abstractmethod
     def allocate(self, nbytes: int, *, streamed: bool = False) -> Buffer:
@@ -220,15 +243,11 @@ class Device(ABC):
         """How many blocks of this kernel run at once."""
 
     @abstractmethod
-    def _target(self) -> str:
-        """All that a binary depends on beside its source."""
+    def is_on_disk(self, kernel: Kernel) -> bool: ...
 
     @abstractmethod
-    def _build(self, source: str) -> bytes: ...
-
-    @abstractmethod
-    def _load(self, binary: bytes, name: str) -> tuple[int, object]:
-        """An entry point, and what keeps it valid."""
+    def _make(self, kernel: Kernel) -> Compiled:
+        """Compiles and loads it. Work that takes a core is done within `_compiler_slot`."""
 
     def trim(self) -> None:  # noqa: B027
         """Hands back the device memory that is pooled but not in use."""
@@ -261,14 +280,11 @@ class Device(ABC):
         future = _compiled.get((self.name, kernel))
         return future is not None and future.done()
 
-    def is_on_disk(self, kernel: Kernel) -> bool:
-        return has_binary(kernel.source, self._target())
-
     def _compile(self, kernel: Kernel, future: Future[Compiled]) -> None:
         try:
-            binary, built = cached_binary(kernel.source, self._target(), self._build_in_turn)
-            self.built += built
-            future.set_result(Compiled(kernel, *self._load(binary, kernel.name), built))
+            compiled = self._make(kernel)
+            self.built += compiled.built
+            future.set_result(compiled)
         except BaseException as error:
             with _compiled_lock:
                 _compiled.pop((self.name, kernel), None)
@@ -276,10 +292,8 @@ class Device(ABC):
         finally:
             self._compiling.pop(future, None)
 
-    def _build_in_turn(self, source: str) -> bytes:
-        """Only a build takes a slot, so a binary on disk never waits behind one."""
-        with _compiler_slots:
-            return self._build(source)
+    def _compiler_slot(self) -> threading.Semaphore:
+        return _compiler_slots
 
     def prepare(
         self, compiled: Compiled, arguments: Sequence[Argument], blocks: int, threads: int, shared_bytes: int = 0
@@ -287,3 +301,30 @@ class Device(ABC):
         if blocks < 1 or threads < 1 or shared_bytes > self.shape.shared_bytes:
             raise ValueError(f"{compiled.kernel.name}: {blocks} blocks of {threads} with {shared_bytes} shared bytes")
         return Launch(compiled, blocks, threads, shared_bytes, pack_arguments(compiled.kernel, arguments, self.name))
+
+
+class CppDevice(Device):
+    """A device whose kernels are C++, built into binaries that are kept on disk."""
+
+    @abstractmethod
+    def _target(self) -> str:
+        """All that a binary depends on beside its source."""
+
+    @abstractmethod
+    def _build(self, source: str) -> bytes: ...
+
+    @abstractmethod
+    def _load(self, binary: bytes, name: str) -> tuple[int, object]:
+        """An entry point, and what keeps it valid."""
+
+    def is_on_disk(self, kernel: Kernel) -> bool:
+        return has_binary(kernel.source, self._target())
+
+    def _make(self, kernel: Kernel) -> Compiled:
+        binary, built = cached_binary(kernel.source, self._target(), self._build_in_turn)
+        return Compiled(kernel, *self._load(binary, kernel.name), built)
+
+    def _build_in_turn(self, source: str) -> bytes:
+        """Only a build takes a slot, so a binary on disk never waits behind one."""
+        with self._compiler_slot():
+            return self._build(source)

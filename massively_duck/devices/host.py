@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from massively_duck.devices.device import Compiled, Device, Launch, Shape, Stream
+from massively_duck.devices.device import Compiled, CppDevice, Launch, Shape, Stream
 from massively_duck.devices.memory import Allocation, Budget, Buffer, DeviceMissing, OutOfDeviceMemory
 
 _ALIGNMENT = 256
@@ -86,7 +86,7 @@ class HostStream(Stream):
         pass
 
 
-class HostMemory(Device):
+class HostMemory(CppDevice):
     """Holds columns for the zone maps, and runs no kernels."""
 
     name = "none"

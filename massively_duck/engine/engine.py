@@ -39,6 +39,7 @@ class Engine:
     def __init__(
         self, device_name: str, memory_limit: int | None, host: HostLimits, column_cache: Path | bool = False
     ) -> None:
+        self.asked_device = device_name
         self.device = open_device(device_name, memory_limit, host)
         self.residency = Residency(self.device, column_cache)
         self.executor = Executor(self.device)

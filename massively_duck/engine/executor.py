@@ -93,5 +93,5 @@ class Executor:
 
     def _request(self, tables: Tables, values: ParameterValues, evaluator: Evaluator) -> Request:
         device = self.device
-        target = Target(device.shape, device.is_gpu, device.budget.limit)
+        target = Target(device.shape, device.is_gpu, device.budget.limit, device.capabilities)
         return Request(tables, values, target, evaluator, self.value_tables)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import duckdb
 
-from massively_duck.devices.device import Device, Shape
+from massively_duck.devices.device import Device
 from massively_duck.engine import trials
 from massively_duck.engine.faults import without_traceback
 from massively_duck.engine.zone_route import ZoneProgram
@@ -39,9 +39,6 @@ from massively_duck.storage.residency import Residency
 from massively_duck.storage.statistics import TableStatistics
 
 logger = logging.getLogger(__name__)
-
-# An H100's. Asking a GPU for its own sizes would start it.
-TYPICAL_GPU = Shape(256, 1024, 8, multiprocessors=132, shared_bytes=227 * 2**10, cache_bytes=50 * 2**20)
 
 # A predicted dictionary is as large as a real one, so only this many tables' predictions are kept.
 MOST_TABLES = 16
@@ -141,7 +138,7 @@ class FeasibilityChecker:
         with_steps: bool = False,
     ) -> Verdict:
         """Waits for the verdict. Unless `with_steps`, a statement that is served whatever the data is not lowered."""
-        if statement.dependence is None and not with_steps:
+        if self._is_always_served(statement) and not with_steps:
             return Verdict()
         case = self._case(statement, sources, values, evaluator)
         verdict = statement.verdict_for(case)
@@ -157,7 +154,7 @@ class FeasibilityChecker:
 
         While a check is repeated for appended rows or other constants, the last verdict stands.
         """
-        if statement.dependence is None:
+        if self._is_always_served(statement):
             return Verdict()
         case, last = self._case(statement, sources, values, evaluator), statement.last
         if statement.verdict_for(case) is None and self._can_ask_later(statement, sources):
@@ -188,6 +185,9 @@ class FeasibilityChecker:
             if layout and trials.is_wide(layout):
                 return True
         return False
+
+    def _is_always_served(self, statement: Feasibility) -> bool:
+        return statement.dependence is None and (statement.by_zones or self._device.capabilities.takes_cpp)
 
     def _can_ask_later(self, statement: Feasibility, sources: Mapping[TableName, Source]) -> bool:
         return all(
@@ -250,7 +250,7 @@ class FeasibilityChecker:
 
     def _target(self) -> Target:
         device = self._device
-        return Target(TYPICAL_GPU if device.is_gpu else device.shape, device.is_gpu, device.budget.limit)
+        return Target(device.expected_shape, device.is_gpu, device.budget.limit, device.capabilities)
 
     def _asked_layout(self, question: _Question, table: TableName, task: LoadTask) -> TableLayout:
         names, dependence = question.statement.columns[table], question.statement.dependence

@@ -70,7 +70,7 @@ class FragmentRun:
     def finish(self, arrays: ArrayRequest | None = None) -> Outcome:
         """Waits for the rows. Raises `NotAccelerated` if a kernel's check has fired.
 
-        They stay on the device as `arrays`, unless they had to be computed in partitions.
+        They stay on the device as `arrays`, unless it has none or they had to be computed in partitions.
         """
         outcome = None
         try:
@@ -153,7 +153,8 @@ class FragmentRun:
             )
         variant.last_ms = ms
         variant.wants_refit = variant.refits < MOST_REFITS and not variant.feedback.suits(plan.guards)
-        outcome = buffer.outcome(workspace, counts, None if arrays is None else self._keeper(arrays))
+        keep = self._keeper(arrays) if arrays is not None and workspace.device.capabilities.takes_cpp else None
+        outcome = buffer.outcome(workspace, counts, keep)
         outcome.plan, outcome.tier = plan, INTERPRETED if buffer.is_interpreted else COMPILED
         return outcome
 

@@ -8,36 +8,34 @@ from __future__ import annotations
 
 import contextlib
 import os
-import subprocess
 import sys
-import threading
 import time
 
 from massively_duck.codegen import folds
 from massively_duck.codegen.interpreter.opcodes import interpreter_kernel
-from massively_duck.devices.cache import cache_folder
 from massively_duck.devices.choose import open_device
 from massively_duck.devices.device import Compiled, Device
 from massively_duck.devices.memory import DeviceError
+from massively_duck.engine.apart import run_apart
 from massively_duck.engine.device_rows import CONVERT
 from massively_duck.engine.outcome import COMPILED, INTERPRETED
 
 TIER_VARIABLE = "MASSIVELY_DUCK_TIER"
 # Another process may be building it meanwhile.
 _LOOK_AGAIN_SECONDS = 2.0
-# After one process has begun a build, no other does for so long.
-_BUILD_SECONDS = 600.0
 # On the CPU it gains less and takes a core from queries, so it is built once this many kernels have had to be.
 _KERNELS_FIRST = 24
 
 
 class Interpreter:
-    """`forced_tier`, from the environment, makes every run take that tier."""
+    """`forced_tier`, from the environment, makes every run take that tier. A device without C++ only compiles."""
 
     def __init__(self, device: Device) -> None:
         self.forced_tier = os.environ.get(TIER_VARIABLE) or None
         if self.forced_tier not in (None, INTERPRETED, COMPILED):
             raise ValueError(f"{TIER_VARIABLE} must be {INTERPRETED!r} or {COMPILED!r}, not {self.forced_tier!r}.")
+        if not device.capabilities.takes_cpp:
+            self.forced_tier = COMPILED
         self.is_ready = self.forced_tier == INTERPRETED
         self._device = device
         self._next_look = 0.0
@@ -50,33 +48,13 @@ class Interpreter:
                     self.binary()
                     self.is_ready = True
                 elif self._device.is_gpu or (self._device.name == "cpu" and self._device.built >= _KERNELS_FIRST):
-                    _build_apart(self._device.name)
+                    run_apart("interpreter", "massively_duck.engine.interpreter", self._device.name)
             self._next_look = time.monotonic() + _LOOK_AGAIN_SECONDS
         return self.is_ready
 
     def binary(self) -> Compiled:
         """Builds it if need be."""
         return self._device.compile(interpreter_kernel()).result()
-
-
-def _build_apart(device_name: str) -> None:
-    folder = cache_folder()
-    if folder is None or getattr(sys, "frozen", False):  # A frozen program's `sys.executable` is the program.
-        return
-    marker = folder / "interpreter.building"
-    with contextlib.suppress(OSError):
-        if marker.exists() and time.time() - marker.stat().st_mtime > _BUILD_SECONDS:
-            marker.unlink()
-        marker.touch(exist_ok=False)
-        builder = subprocess.Popen(
-            [sys.executable, "-P", "-m", "massively_duck.engine.interpreter", device_name],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            start_new_session=True,
-        )
-        threading.Thread(target=builder.wait, name="massively-duck-build", daemon=True).start()
 
 
 if __name__ == "__main__":

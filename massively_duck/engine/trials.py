@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from massively_duck.codegen.scalar.floats import LIBRARY_FUNCTIONS
 from massively_duck.codegen.scalar.support import has_kernel
 from massively_duck.codegen.scalar.value_tables import MAX_ENTRIES
 from massively_duck.physical.builder import Circumstances
@@ -36,9 +37,12 @@ def computes(call: Call, scan: Scan, layout: TableLayout, given: Circumstances) 
     """False also if they would build a string for each row, which a derived column spares every run but the first."""
     if len(scan.columns) == 1 and layout.columns[scan.columns[0][1]].dictionary is not None:
         return True
-    count = AggregateCall("count", (call,), BIGINT)
+    # A count would drop the value, and with it the function that the device may lack.
+    name, result = ("max", call.type) if call.name in LIBRARY_FUNCTIONS else ("count", BIGINT)
     try:
-        plan = lower(Aggregate(scan, (), ((Ref(-1, BIGINT), count),)), {scan.table: layout}, given)
+        plan = lower(
+            Aggregate(scan, (), ((Ref(-1, result), AggregateCall(name, (call,), result)),)), {scan.table: layout}, given
+        )
     except NotAccelerated as decline:
         return decline.reason != "unsupported_function"
     return all(guard.site != "built" for guard in plan.guards)

@@ -30,6 +30,7 @@ from massively_duck.physical.plan import (
     Target,
 )
 from massively_duck.physical.reuse import ValueTableCache
+from massively_duck.physical.shaders import as_shaders
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import Call, Expr, Parameter, ParameterValues, Ref
@@ -93,6 +94,8 @@ class PlanBuilder:
         if len(guards) > MOST_GUARDS:
             raise NotAccelerated("too_large", "The plan has more operators than one run can count for.")
         steps, assumptions = tuple(self.steps), tuple(self._assumptions)
+        if not self.target.capabilities.takes_cpp:
+            steps = as_shaders(steps, self.target, self.failure_flag)
         return PhysicalPlan(steps, guards, assumptions, self.failure_flag, result, tuple(self.scans))
 
     def checkpoint(self) -> Callable[[], None]:

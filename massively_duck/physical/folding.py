@@ -20,7 +20,7 @@ def count_flags(plan: PlanBuilder, extent: Extent, flags: Scratch, counts: Scrat
 
     Each array is padded for one row more than the extent's.
     """
-    _scan(plan, COUNT_FLAGS, extent, 4, "count flags", flags=flags, counts=counts, positions=positions)
+    _scan(plan, COUNT_FLAGS, extent, 8, "count flags", flags=flags, counts=counts, positions=positions)
 
 
 def scan(plan: PlanBuilder, extent: Extent, monoid: Monoid, states: Scratch, heads: Scratch | None) -> None:

@@ -13,7 +13,7 @@ from massively_duck.codegen.aggregates.update import SecondPass
 from massively_duck.codegen.arguments import Scratch
 from massively_duck.codegen.dependencies import Dependencies, underlying_ref
 from massively_duck.codegen.intrinsics import NONE, add_state, intrinsic
-from massively_duck.codegen.ir import FALSE, TRUE, U32, U64, Check, Term, and_then, literal, ne
+from massively_duck.codegen.ir import FALSE, TRUE, U32, U64, Check, Term, and_then, both, either, literal, ne, negated
 from massively_duck.codegen.keys import Digit, pack_keys
 from massively_duck.codegen.pipeline import MAX_ROWS, Expansion, Extent, NeedsRowNumbers, Pipeline, Reader, Row
 from massively_duck.codegen.row_program import RowProgram
@@ -119,7 +119,7 @@ class _Pass:
     """Implements the `Pass` that aggregates are defined over."""
 
     def __init__(self, plan: PlanBuilder, site: Hashable, program: RowProgram, slots: Slots, demand: Demand) -> None:
-        self.program, self.states = program, States(program.ir)
+        self.program, self.states = program, States(program.ir, plan.target.capabilities.wide_atomics)
         self.keys: Sequence[Expr] = slots.keys
         self.slot, self.slots = slots.locate(program), slots.count
         self.row_bound = max(demand.most_rows, _LEAST_ROWS)
@@ -134,7 +134,15 @@ class _Pass:
             self.states.occupancy = counted
         return counted
 
+    def _in_earnest(self, live: Term) -> Term:
+        """For what may happen only once to a row, and so not in a survey."""
+        return both(live, negated(self.states.is_survey))
+
     def is_first(self, call: AggregateCall, live: Term) -> Term:
+        is_first = self._claim(call, self._in_earnest(live))
+        return self.program.ir.condition(either(is_first, both(live, self.states.is_survey)))
+
+    def _claim(self, call: AggregateCall, live: Term) -> Term:
         plan, program, demand, exprs = self._plan, self.program, self._demand, [*self.keys, *call.args]
         ir = program.ir
         packed = pack_keys(ir, program.row.evaluate_all(exprs))
@@ -156,7 +164,7 @@ class _Pass:
     @contextmanager
     def own_word(self, call: AggregateCall, index: Term, count: int, live: Term) -> Iterator[tuple[Term, Term]]:
         plan, ir, demand, words = self._plan, self.program.ir, self._demand, self.slots * count
-        key = ir.let(U64, self.slot.to(U64) * count + index, "key")
+        key, live = ir.let(U64, self.slot.to(U64) * count + index, "key"), self._in_earnest(live)
         most_dense = max(_ALWAYS_DENSE_WORDS, _WORDS_A_ROW * demand.rows)
         if words <= min(most_dense, plan.target.largest_table_bytes // 4, MAX_ROWS):
             with ir.only_if(live):
@@ -174,7 +182,7 @@ class _Pass:
                 yield table.cell(ir, slot)
 
     def sort(self, digits: Sequence[Digit], live: Term, with_order: bool) -> Sorter:
-        self._sorters.append(Sorter(self.program, digits, live, with_order=with_order))
+        self._sorters.append(Sorter(self.program, digits, self._in_earnest(live), with_order=with_order))
         return self._sorters[-1]
 
     def launch(self, is_first: bool) -> int:
@@ -199,9 +207,10 @@ class _Pass:
             ir.scalar("size", U32, strategy.size),
             words=tuple(word[0].merge for word in words),
         )
-        ir.do(add_state(sink, self.slot, self.states.place(words, table, stride)))
+        ir.do(add_state(sink, self.slot, self.states.place(words, table, stride, program.row.at(self.slot))))
         size = f", {self.slots:,} {'hashed' if is_hashed else 'dense'} slots" if self.keys else ""
-        name, turns = f"aggregate_{strategy.name}", self._windows.arguments(len(words))
+        name, windows = f"aggregate_{strategy.name}", self._windows.arguments(len(words))
+        turns = [launch | window for launch in self.states.launches() for window in windows]
         step = plan.launch(
             program, name, f"aggregate ({strategy.name}{size})", strategy.wide, strategy.shared_bytes, turns
         )

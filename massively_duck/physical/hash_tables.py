@@ -76,8 +76,15 @@ class HashTable:
         return intrinsic("find_key", self._words(ir), slots, self._stride(ir), key)
 
     def key_at(self, ir: Builder, slot: Term) -> Term:
-        """A packed key; or, in its lower half, the first row that had any other."""
-        return load(self._words(ir), slot.to(U64) * self._stride(ir)) - 1
+        """A packed key."""
+        return intrinsic("key_of_entry", self._entry(ir, slot))
+
+    def row_at(self, ir: Builder, slot: Term) -> Term:
+        """The first row that had keys which do not pack."""
+        return self._entry(ir, slot).to(U32) - 1
+
+    def _entry(self, ir: Builder, slot: Term) -> Term:
+        return load(self._words(ir), slot.to(U64) * self._stride(ir))
 
     def cell(self, ir: Builder, slot: Term) -> tuple[Term, Term]:
         """An array of 32-bit words, and the position in it of the lower half of the slot's second word."""

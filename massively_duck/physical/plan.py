@@ -13,7 +13,7 @@ import pyarrow as pa
 from massively_duck.codegen import cpp
 from massively_duck.codegen.arguments import Argument, Constant, Counter, RunArray, Scratch
 from massively_duck.codegen.ir import Program, Type
-from massively_duck.devices.device import Shape
+from massively_duck.devices.device import Capabilities, Shape
 from massively_duck.devices.kernel import Kernel
 from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.types import SqlType
@@ -25,11 +25,12 @@ class Target(NamedTuple):
     shape: Shape
     is_gpu: bool
     memory_bytes: int
+    capabilities: Capabilities
 
     @property
     def largest_table_bytes(self) -> int:
         """The most memory to spend on a table that a smaller, slower one could replace."""
-        return self.memory_bytes // 6
+        return min(self.memory_bytes // 6, self.capabilities.array_bytes // 2)
 
 
 class LaunchStep(NamedTuple):
@@ -38,6 +39,7 @@ class LaunchStep(NamedTuple):
     rows: int  # The most that it visits.
     shared_bytes: int
     label: str
+    kernel: Kernel | None = None  # Unless it is C++, which is rendered only if it is to be compiled.
 
 
 class FixedStep(NamedTuple):
@@ -140,11 +142,11 @@ class PhysicalPlan:
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
-        """The C++ of each launch."""
+        """The source of each launch."""
         launches = [step for step in self.steps if not isinstance(step, SortStep)]
-        programs = {id(step.program): step.program for step in launches if isinstance(step, LaunchStep)}
+        programs = {id(s.program): s.program for s in launches if isinstance(s, LaunchStep) and s.kernel is None}
         rendered = {key: cpp.render(program) for key, program in programs.items()}
-        return tuple(step.kernel if isinstance(step, FixedStep) else rendered[id(step.program)] for step in launches)
+        return tuple(s.kernel if isinstance(s, FixedStep) else s.kernel or rendered[id(s.program)] for s in launches)
 
     def describe(self) -> str:
         """A numbered line for each step."""

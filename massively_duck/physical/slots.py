@@ -87,12 +87,15 @@ class Slots:
 
         def read(group: Row) -> Value:
             ir = group.ir
-            held = group.index if table is None else ir.let(U64, table.key_at(ir, group.index), "key")
             if packing is not None and position is not None:
-                return packing.unpack(ir, position, held)
+                packed = group.index if table is None else ir.let(U64, table.key_at(ir, group.index), "key")
+                return packing.unpack(ir, position, packed)
             if examples is not None:
-                held = load(ir.array("examples", U32, examples, self.count), group.index)
-            return group.fetch(self._source, held).evaluate(key)
+                row = load(ir.array("examples", U32, examples, self.count), group.index)
+            else:
+                assert table is not None
+                row = table.row_at(ir, group.index)
+            return group.fetch(self._source, row).evaluate(key)
 
         return read
 

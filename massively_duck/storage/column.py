@@ -48,6 +48,7 @@ class Layout:
     ascending: bool = False
     unique: bool = False
     zones: ZoneMap | None = None
+    chars_used: int = 0
     bytes_a_row: float = 0.0
     streamed: bool = False
 

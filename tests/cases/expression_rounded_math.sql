@@ -5,6 +5,8 @@ SELECT pow(10, floor(log10(x))) AS bucket, floor(ln(x) / ln(2)) AS bits, count_i
 SELECT floor((1 - ln(tan(radians(lat)) + 1 / cos(radians(lat))) / pi()) / 2 * 64)::INTEGER AS tile, count(*) FROM t WHERE 12742 * asin(sqrt(pow(sin(radians(lat - 40.7) / 2), 2) + cos(radians(40.7)) * cos(radians(lat)) * pow(sin(radians(lon + 74) / 2), 2))) < 2500 GROUP BY tile;
 SELECT floor(lat) AS y, round(lon / 100, 1) AS band, ceil(x / 5000) * 5000 AS size, count(*) FROM t GROUP BY ALL;
 -- duckdb: each row lies on the border
+-- webgpu: DuckDB derives the column
 SELECT count(*) FROM t WHERE exp(ln(lat)) >= lat;
 -- duckdb: an unrounded key
+-- webgpu: DuckDB derives the column
 SELECT count(DISTINCT sin(lat)) FROM t;

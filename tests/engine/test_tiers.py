@@ -7,7 +7,7 @@ import pytest
 
 import massively_duck
 from massively_duck.cli.bench import measure
-from massively_duck.engine import interpreter
+from massively_duck.engine.apart import run_apart
 from tests.oracle import Pair
 
 CACHE = os.environ["MASSIVELY_DUCK_CACHE"]
@@ -73,11 +73,11 @@ def test_one_process_builds_it_for_all(monkeypatch, tmp_path):
         return popen([command[0], "-c", ""], **options)
 
     monkeypatch.setattr(subprocess, "Popen", start)
-    interpreter._build_apart("cpu")
-    interpreter._build_apart("cpu")
+    run_apart("interpreter", "massively_duck.engine.interpreter", "cpu")
+    run_apart("interpreter", "massively_duck.engine.interpreter", "cpu")
     assert [command[-2:] for command in commands] == [["massively_duck.engine.interpreter", "cpu"]]
     os.utime(tmp_path / "interpreter.building", (0, 0))
-    interpreter._build_apart("cpu")
+    run_apart("interpreter", "massively_duck.engine.interpreter", "cpu")
     assert len(commands) == 2
     assert popen(commands[0], env={**os.environ, "MASSIVELY_DUCK_CACHE": CACHE}).wait() == 0
 

@@ -15,7 +15,7 @@ from massively_duck.codegen.ir import I32, U32, U64, Term, both, either, eq, ne,
 from massively_duck.codegen.keys import MAX_PACKED, Digit, order_digits, positional
 from massively_duck.codegen.pipeline import Reader, Row
 from massively_duck.codegen.relations import less
-from massively_duck.codegen.values import Value
+from massively_duck.codegen.values import Value, unsigned_kind
 from massively_duck.plan.aggregates import picking_order
 from massively_duck.plan.expressions import SortKey
 
@@ -105,10 +105,11 @@ def _leading_digits(row: Row, order: Sequence[SortKey]) -> tuple[list[Digit], bo
 
 def _rank(update: Update, digits: Sequence[Digit]) -> Term:
     """Greatest for the first row, and never zero."""
-    return update.ir.scalar("count", U64, _combinations(digits)) - positional(update.ir, digits).to(U64)
+    kind = unsigned_kind(count := _combinations(digits))
+    return update.ir.scalar("count", kind, count) - positional(update.ir, digits).to(kind)
 
 
 def _best_rank(update: Update, digits: Sequence[Digit]) -> Callable[[Row], Term]:
     """Calls with one order share a state."""
     key = "best rank", picking_order(update.call), update.live
-    return update.ir.remember(key, lambda: update.scan.states.field("MAX", update.live, _rank(update, digits))).read
+    return update.ir.remember(key, lambda: update.scan.states.whole_word("MAX", update.live, _rank(update, digits)))

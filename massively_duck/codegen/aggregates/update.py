@@ -21,7 +21,7 @@ from massively_duck.codegen.keys import Digit
 from massively_duck.codegen.pipeline import Reader, Row
 from massively_duck.codegen.row_program import RowProgram
 from massively_duck.codegen.searches import keep_best_row
-from massively_duck.codegen.values import Integer, Value, code_of, is_true, signed_kind, wrapping
+from massively_duck.codegen.values import Integer, Value, code_of, is_true, signed_kind, unsigned_kind, wrapping
 from massively_duck.plan.aggregates import CANCELLED_SHARE, CANCELLED_SHARE_OF_A_GROUP
 from massively_duck.plan.expressions import AggregateCall, Expr
 from massively_duck.plan.types import BIGINT, HUGEINT
@@ -106,8 +106,8 @@ class Update:
         return lambda group: group.ir.condition(eq(counted.read(group), 0))
 
     def float_total(self, term: Term) -> GroupTerm:
-        total = self.scan.states.field("FLOAT_ADD", self.live, intrinsic("float_word", term))
-        return lambda group: intrinsic("word_float", total.read(group))
+        total = self.scan.states.whole_word("FLOAT_ADD", self.live, intrinsic("float_word", term))
+        return lambda group: intrinsic("word_float", total(group))
 
     def checked_float_total(self, term: Term) -> GroupTerm:
         """A sum that gives up when its terms cancel, so that the order of addition would decide the answer.
@@ -163,11 +163,12 @@ class Update:
 
     def extreme(self, code: Term, coding: Coding, greatest: bool) -> Reader:
         """The greatest or least of codes of up to 64 bits."""
-        ranked = code if greatest else self.ir.scalar("span", U64, coding.span, of=code) - code
-        best, empty = self.scan.states.field("MAX", self.live, ranked), self.emptiness()
+        code = code.to(unsigned_kind(coding.span))  # A maximum of 32 bits needs no wide atomics.
+        ranked = code if greatest else self.ir.scalar("span", code.type, coding.span, of=code) - code
+        best, empty = self.scan.states.whole_word("MAX", self.live, ranked), self.emptiness()
 
         def read(group: Row) -> Value:
-            ir, word = group.ir, best.read(group)
+            ir, word = group.ir, best(group)
             if not greatest:
                 word = ir.let(U64, ir.scalar("span", U64, coding.span) - word, "code")
             return coding.decode(ir, word, empty(group))

@@ -6,6 +6,8 @@ INLINE u64 mix(u64 x) {
   return x ^ x >> 32;
 }
 
+INLINE u64 key_of_entry(u64 entry) { return entry - 1; }
+
 struct HashTable {
   u64* entries;
   u32 slots, stride;

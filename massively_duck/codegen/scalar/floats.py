@@ -45,6 +45,7 @@ _APPROXIMATE: dict[tuple[str, int], Formula] = {
     ("ln", 1): partial(intrinsic, "log"),
     ("log", 1): partial(intrinsic, "log10"),
 }
+LIBRARY_FUNCTIONS = frozenset(name for name, _ in _APPROXIMATE)
 _TESTS: dict[str, Formula] = {
     "isnan": lambda x: ne(x, x),
     "isfinite": partial(intrinsic, "is_finite"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import math
 import os
@@ -13,14 +12,16 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import duckdb
 
 from massively_duck import original
-from massively_duck.devices.cache import cache_folder, write_atomically
+from massively_duck.codegen.wgsl.probe import fp64_probe
+from massively_duck.devices.cache import calibration_path, write_atomically
 from massively_duck.devices.device import Device
 from massively_duck.devices.kernel import Array, Field, Kernel
+from massively_duck.devices.webgpu import adapters, preference
+from massively_duck.engine.apart import run_apart
 from massively_duck.engine.engine import Engine
 from massively_duck.routing.cost.rates import (
     DUCKDB_NS,
@@ -40,6 +41,7 @@ ROWS = 240_000
 MANY_KEYS = 60_000
 COPY_BYTES = 32 << 20, 128 << 20  # The least and the most. A copy must be larger than the GPU's cache.
 FP64_ROUNDS = 1024
+INTEGER_FP64_SLOWDOWN = 32  # Roughly, where doubles are computed in integers. It only keeps the probe short.
 
 # A clock of CPU time that steps by more seconds than this cannot time a statement. Windows' steps by 0.0156.
 COARSEST_TICK = 2e-5
@@ -49,7 +51,7 @@ SPARSE_PROBE = 4.0
 
 # A measurement further than this factor from the reference is taken for a fault of the measuring.
 PLAUSIBLE = 30.0
-PLAUSIBLE_OF_GPU = 3000.0  # A small card has a five-hundredth of the reference's FP64.
+PLAUSIBLE_OF_GPU = 1e5  # A laptop's GPU that computes doubles in integers may take thousands of times as long.
 
 # Each round is eight operations, in four chains that do not wait for each other.
 _FP64 = Kernel(
@@ -95,6 +97,7 @@ class Calibrator:
     def __init__(self, engine: Engine) -> None:
         self.rates = Rates()
         self._device, self._prefetcher = engine.device, engine.prefetcher
+        self._is_auto = engine.asked_device == "auto"
         self._has_asked_host = self._has_asked_device = False
         self._lock = threading.Lock()
 
@@ -117,6 +120,8 @@ class Calibrator:
     def _measure_host(self) -> None:
         with self._lock:
             self.rates = host_rates(self.rates, self._prefetcher.background.check_interrupt)
+        if self._is_auto and not self._device.is_gpu and adapters.is_installed() and not preference.is_decided():
+            run_apart("adapters", "massively_duck.routing.cost.adapter_choice")
 
 
 def measure_host(check_interrupt: Callable[[], None]) -> dict[str, float]:
@@ -167,12 +172,15 @@ def measure_gpu(device: Device) -> dict[str, float]:
     Empty if measuring would crowd out a column.
     """
     shape = device.shape
-    nbytes = min(max(4 * shape.cache_bytes, COPY_BYTES[0]), COPY_BYTES[1])
+    nbytes = min(max(4 * shape.cache_bytes, COPY_BYTES[0]), COPY_BYTES[1]) if shape.cache_bytes else COPY_BYTES[1]
     if device.budget.limit - device.budget.used < 8 * nbytes:
         return {}
     source, target, stream = device.allocate(nbytes), device.allocate(nbytes), device.stream()
     staged, blocks = device.staging(STAGING_BYTES), 8 * shape.multiprocessors
-    launch = device.prepare(device.compile(_FP64).result(), (Array(target, 1), 0.5, FP64_ROUNDS), blocks, shape.threads)
+    capabilities = device.capabilities
+    probe = _FP64 if capabilities.takes_cpp else fp64_probe(_FP64, capabilities, shape.threads)
+    rounds = FP64_ROUNDS if capabilities.doubles else FP64_ROUNDS // INTEGER_FP64_SLOWDOWN
+    launch = device.prepare(device.compile(probe).result(), (Array(target, 1), 0.5, rounds), blocks, shape.threads)
 
     def best_ns(step: Callable[[], None], repeats: int) -> float:
         def work() -> None:
@@ -181,7 +189,7 @@ def measure_gpu(device: Device) -> dict[str, float]:
 
         return min(stream.run_timed(work) for _ in range(3)) * 1e6 / repeats
 
-    operations = 8 * FP64_ROUNDS * blocks * shape.threads
+    operations = 8 * rounds * blocks * shape.threads
     return {
         "copy": best_ns(lambda: stream.copy(target, source), 8) / (2 * nbytes / REFERENCE_GPU_BYTES_PER_NS),
         "bus": best_ns(lambda: stream.upload(target, staged), 8) / (staged.nbytes * GPU_NS["streamed_byte"]),
@@ -222,7 +230,7 @@ def _kept(
     def is_sound(slowdowns: Mapping[str, float]) -> bool:
         return set(slowdowns) == names and all(abs(math.log(x)) < math.log(plausible) for x in slowdowns.values())
 
-    path = _path(subject)
+    path = calibration_path(f"{FORMAT} {subject}")
     if path is not None:
         with suppress(OSError, ValueError, TypeError, AttributeError):
             stored: dict[str, float] = json.loads(path.read_bytes())
@@ -235,9 +243,3 @@ def _kept(
         with suppress(OSError):
             write_atomically(path, json.dumps(measured).encode())
     return measured
-
-
-def _path(subject: str) -> Path | None:
-    folder = cache_folder()
-    digest = hashlib.sha256(f"{FORMAT} {subject}".encode()).hexdigest()[:16]
-    return None if folder is None else folder / f"calibration-{digest}.json"

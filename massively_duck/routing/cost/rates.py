@@ -80,7 +80,7 @@ class Rates:
         return _price(units, self.duckdb_ns) / busy_cores(rows, threads)
 
     def kernel_ms(self, units: Mapping[str, float], rows: float, threads: int, device: str) -> float:
-        if device.startswith("cuda"):
+        if device.startswith(("cuda", "webgpu")):
             apart = {"streamed_byte": self.bus_slowdown, "fp64": self.fp64_slowdown}
             return _price({unit: n * apart.get(unit, self.gpu_slowdown) for unit, n in units.items()}, GPU_NS)
         ms = _price(units, CPU_NS) * self.core_slowdown

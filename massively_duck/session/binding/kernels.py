@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import closing
 
+from massively_duck.codegen.scalar.floats import LIBRARY_FUNCTIONS
 from massively_duck.codegen.scalar.support import has_kernel, unsupported_expression
 from massively_duck.engine.trials import is_wide, may_lack
 from massively_duck.plan.derived import stored_columns, stored_table
@@ -21,14 +22,19 @@ from massively_duck.sources.snapshot import Snapshot
 class StatementKernels:
     """Implements `derive_columns.Kernels`. `narrow` gathers the columns that it has counted on to have few values."""
 
-    may_lack = staticmethod(may_lack)
-
     def __init__(
         self, session: Session, evaluator: CursorEvaluator, providers: Mapping[TableName, TableProvider]
     ) -> None:
         self._session, self._evaluator, self._providers = session, evaluator, providers
         self.settings = evaluator.settings.of_expressions
         self.narrow: set[tuple[TableName, str]] = set()
+
+    def may_lack(self, call: Call) -> bool:
+        return may_lack(call) or self._lacks_library(call)
+
+    def _lacks_library(self, call: Call) -> bool:
+        """Only C++ has C's mathematical functions."""
+        return call.name in LIBRARY_FUNCTIONS and not self._session.database.engine.device.capabilities.takes_cpp
 
     def lack(self, call: Call, table: TableName, names: Mapping[Ref, str]) -> bool:
         scan = Scan(table, tuple((ref, name) for ref, name in names.items() if ref in call.refs))
@@ -46,6 +52,7 @@ class StatementKernels:
                     return False
                 if parameters(call):  # Their values are not known yet.
                     is_lacking = not has_kernel(call) and any(each.is_text for each in layout.columns.values())
+                    is_lacking |= self._lacks_library(call)
                 else:
                     is_lacking = not checker.computes(call, scan, layout, self._evaluator)
                 if is_lacking:

@@ -75,8 +75,9 @@ class Loader:
     def read(self, source: Source, version: Version, read: Read, progress: Progress) -> int:
         """Encodes the source's rows as chunks, and returns how many rows it has in all."""
         expected, types, rows = source.estimated_rows(), source.columns, read.skip
-        if self._placement.device.is_gpu and expected - rows >= ON_DEVICE_FROM_ROWS:
-            self._kernel = self._placement.device.compile(ENCODE)
+        device = self._placement.device
+        if device.is_gpu and expected - rows >= ON_DEVICE_FROM_ROWS and device.capabilities.takes_cpp:
+            self._kernel = device.compile(ENCODE)
             self._size_slabs(DEVICE_SLAB_ROWS, DEVICE_SLAB_BYTES)
         for name, old in read.columns.items():
             self._encoders[name] = ColumnEncoder(types[name], self._placement, self._copy_streams, expected, old)

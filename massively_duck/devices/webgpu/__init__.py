@@ -1,0 +1,1 @@
+"""A GPU of any maker, through the wgpu package."""

@@ -1,0 +1,143 @@
+"""Commands that are collected on the host and submitted together, and the bytes that they bring back."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from massively_duck.devices.webgpu.context import ALIGNMENT, Context, Memory
+
+# A submission's arguments lie in one uniform buffer.
+_ARGUMENT_BYTES = 2**16
+# The buffer through which bytes come back grows from the one size to about the other, as it is found too small.
+_FIRST_INBOX_BYTES, _FULL_INBOX_BYTES = 2**18, 2**26
+
+
+class _Dispatch(NamedTuple):
+    pipeline: Any
+    bind_group: Any
+    arguments_at: int
+    blocks: int
+
+
+class CommandQueue:
+    """One stream's share of the device's only queue."""
+
+    def __init__(self, context: Context) -> None:
+        self.rows = 0  # That the collected dispatches visit.
+        self._context = context
+        with context.calling():
+            self.arguments = context.device.create_buffer(size=_ARGUMENT_BYTES, usage="UNIFORM|COPY_DST")
+        self._commands: list[_Dispatch | Callable[[Any], None]] = []
+        self._values, self._written = bytearray(), bytearray()
+        self._held: list[Memory] = []  # wgpu aborts the process if it is submitted a buffer that was freed.
+        self._inbox: Any = None
+        self._inbox_used = 0
+        self._reads: list[tuple[int, NDArray[np.uint8]]] = []  # Each with its place in the inbox.
+        self._is_busy = self._has_written = False
+
+    def dispatch(self, pipeline: Any, bind_group: Any, values: bytes, blocks: int, used: list[Memory]) -> None:
+        if len(self._values) + len(values) > _ARGUMENT_BYTES:
+            self.submit()
+        self._commands.append(_Dispatch(pipeline, bind_group, len(self._values), blocks))
+        self._values += values + bytes(-len(values) % ALIGNMENT)
+        self._held += used
+
+    def clear(self, memory: Memory, start: int, nbytes: int) -> None:
+        """Here and below, offsets and sizes are multiples of four unless they are of a read."""
+        self._held.append(memory)
+        self._commands.append(lambda encoder: encoder.clear_buffer(memory.buffer, start, nbytes))
+
+    def copy(self, target: Memory, to: int, source: Memory, start: int, nbytes: int) -> None:
+        self._held.append(target)
+        self._copy(target.buffer, to, source, start, nbytes)
+
+    def _copy(self, target: Any, to: int, source: Memory, start: int, nbytes: int) -> None:
+        self._held.append(source)
+        self._commands.append(lambda encoder: encoder.copy_buffer_to_buffer(source.buffer, start, target, to, nbytes))
+
+    def write(self, memory: Memory, start: int, data: NDArray[np.uint8]) -> None:
+        if self._commands:
+            self.submit()  # A write goes ahead of the next submission.
+        with self._context.calling():
+            self._context.device.queue.write_buffer(memory.buffer, start, data)
+        self._held.append(memory)
+        self._has_written = True
+
+    def read(self, array: NDArray[np.uint8], memory: Memory, start: int) -> None:
+        """The array has its bytes after `finish`, if not before."""
+        skipped, room = start % 4, 0 if self._inbox is None else self._inbox.size
+        nbytes = -(-(skipped + array.nbytes) // 4) * 4
+        if (wanted := self._inbox_used + nbytes) > room:
+            if self._reads:
+                self.finish()
+            if (size := max(min(2 * wanted, _FULL_INBOX_BYTES), nbytes, _FIRST_INBOX_BYTES)) > room:
+                with self._context.calling():
+                    self._inbox = self._context.device.create_buffer(size=size, usage="MAP_READ|COPY_DST")
+        self._copy(self._inbox, self._inbox_used, memory, start - skipped, nbytes)
+        self._reads.append((self._inbox_used + skipped, array))
+        self._inbox_used += nbytes
+
+    def submit(self) -> None:
+        if not (self._commands or self._has_written):
+            return
+        device, commands, values = self._context.device, self._commands, self._values
+        try:
+            with self._context.calling():
+                if values and values != self._written:
+                    device.queue.write_buffer(self.arguments, 0, values)
+                    self._written = values
+                # Finishing raises if the device is known to be lost, where submitting would abort.
+                device.queue.submit([_encoded(device.create_command_encoder(), commands).finish()])
+            self._is_busy = True
+        finally:
+            self._commands, self._values, self._held, self._has_written, self.rows = [], bytearray(), [], False, 0
+
+    def wait_for_submitted(self) -> None:
+        if self._is_busy:
+            with self._context.calling():
+                self._context.device.queue.on_submitted_work_done_sync()
+            self._is_busy = False
+
+    def finish(self) -> None:
+        """Submits, waits, and fills the arrays that were read into."""
+        self.submit()
+        if not self._reads:
+            self.wait_for_submitted()
+            return
+        inbox, used, reads = self._inbox, self._inbox_used, self._reads
+        self._inbox, self._inbox_used, self._reads = None, 0, []  # After an interrupt it would stay mapped.
+        with self._context.calling():
+            inbox.map_sync("READ_NOSYNC", 0, used)  # Plain READ would first make an empty submission.
+            mapped = inbox.read_mapped(0, used, copy=False)
+            for start, array in reads:
+                array[:] = np.frombuffer(mapped, np.uint8, len(array), start)
+            inbox.unmap()
+        self._inbox, self._is_busy = inbox, False
+
+    def discard(self) -> None:
+        """Drops what has not been submitted."""
+        self._commands, self._values, self._reads, self._inbox_used, self.rows = [], bytearray(), [], 0, 0
+
+
+def _encoded(encoder: Any, commands: list[_Dispatch | Callable[[Any], None]]) -> Any:
+    """Dispatches in a row share a pass. wgpu puts barriers between those that depend on each other."""
+    with contextlib.ExitStack() as ending:
+        compute = None
+        for command in commands:
+            if not isinstance(command, _Dispatch):
+                ending.close()
+                compute = None
+                command(encoder)
+                continue
+            if compute is None:
+                compute = encoder.begin_compute_pass()
+                ending.callback(compute.end)
+            compute.set_pipeline(command.pipeline)
+            compute.set_bind_group(0, command.bind_group, [command.arguments_at])
+            compute.dispatch_workgroups(command.blocks)
+    return encoder

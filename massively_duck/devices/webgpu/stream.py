@@ -1,0 +1,178 @@
+"""A WebGPU stream: copies, launches and sorts that run in order, in dispatches of bounded length."""
+
+from __future__ import annotations
+
+import struct
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from massively_duck.devices.device import Device, Launch, Stream
+from massively_duck.devices.kernel import Argument, Array
+from massively_duck.devices.memory import Buffer, OutOfDeviceMemory
+from massively_duck.devices.webgpu import stream_shaders
+from massively_duck.devices.webgpu.adapters import THREADS, Pace
+from massively_duck.devices.webgpu.context import Context
+from massively_duck.devices.webgpu.launch import ShaderLaunch
+from massively_duck.devices.webgpu.queue import CommandQueue
+from massively_duck.devices.webgpu.shader import Shader
+
+_BYTE = np.dtype("u1")
+# The most that one upload or read moves through the host's memory.
+_PIECE_BYTES = 2**26
+# A turn waits for memory, so one thread takes a few tenths of a second for these.
+_MOST_TURNS = 2**18
+# Nothing stops what has been submitted, so a long run waits after this many submissions and looks for an interrupt.
+_SUBMISSIONS_AHEAD = 4
+
+
+class WebGpuStream(Stream):
+    def __init__(self, device: Device, context: Context, pace: Pace) -> None:
+        self._device, self._context, self._pace = device, context, pace
+        self._capabilities = device.capabilities
+        self._queue = CommandQueue(context)
+        self._ahead, self._started = 0, 0.0
+
+    def upload(self, buffer: Buffer, array: NDArray[Any]) -> None:
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        memory, start = self._context.find(buffer.slice(0, data.nbytes).address)
+        head = min(-start % 4, len(data))
+        tail = len(data) - (len(data) - head) % 4
+        for at in range(head, tail, _PIECE_BYTES):
+            if at > head:
+                self.synchronize()
+            self._queue.write(memory, start + at, data[at : min(at + _PIECE_BYTES, tail)])
+        for at, end in ((0, head), (tail, len(data))):
+            pattern = int.from_bytes(data[at:end].tobytes(), "little") << (start + at) % 4 * 8
+            self._fill(buffer.slice(at, end - at), pattern)
+
+    def read_into(self, array: NDArray[np.uint8], buffer: Buffer) -> None:
+        if array.nbytes < buffer.nbytes:
+            raise ValueError(f"{array.nbytes} bytes cannot hold {buffer.nbytes}")
+        for at in range(0, buffer.nbytes, _PIECE_BYTES):
+            self._queue.read(
+                array[at : min(at + _PIECE_BYTES, buffer.nbytes)], *self._context.find(buffer.address + at)
+            )
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        target = target.slice(0, source.nbytes)
+        (into, to), (out_of, start) = self._context.find(target.address), self._context.find(source.address)
+        whole = 0 if into is out_of or (to | start) % 4 else source.nbytes // 4 * 4
+        if whole:
+            self._queue.copy(into, to, out_of, start, whole)
+        rest = source.nbytes - whole
+        self.recode(target.slice(whole, rest), _BYTE, source.slice(whole, rest), _BYTE, rest)
+
+    def fill(self, buffer: Buffer, byte: int) -> None:
+        if byte or (buffer.address | buffer.nbytes) % 4:
+            self._fill(buffer, byte * 0x01010101)
+        elif buffer.nbytes:
+            self._queue.clear(*self._context.find(buffer.address), buffer.nbytes)
+
+    def _fill(self, buffer: Buffer, pattern: int) -> None:
+        step = self._capabilities.binding_bytes // 2
+        for at in range(0, buffer.nbytes, step):
+            part = buffer.slice(at, min(step, buffer.nbytes - at))
+            self._run(stream_shaders.fill(self._capabilities), [part], _words(part), part.nbytes, pattern)
+
+    def recode(
+        self,
+        target: Buffer,
+        target_dtype: np.dtype[Any],
+        source: Buffer,
+        source_dtype: np.dtype[Any],
+        rows: int,
+        *,
+        multiply: int = 1,
+        add: int = 0,
+        table: Buffer | None = None,
+        nulls: Buffer | None = None,
+    ) -> None:
+        shader, step = stream_shaders.recode(self._capabilities), self._capabilities.binding_bytes // 16
+        widths, table_rows = (np.dtype(target_dtype).itemsize, np.dtype(source_dtype).itemsize), 0
+        if table is not None:
+            table_rows = table.nbytes // 4
+            if table.nbytes > self._capabilities.binding_bytes:
+                raise OutOfDeviceMemory(f"A dictionary of {table_rows:,} strings is more than the adapter can bind.")
+        for at in range(0, rows, step):
+            count = min(step, rows - at)
+            written, read = (
+                target.slice(at * widths[0], count * widths[0]),
+                source.slice(at * widths[1], count * widths[1]),
+            )
+            arrays = [written, read, nulls.slice(at, count) if nulls else read, table if table and table_rows else read]
+            scalars = _words(written), count, *widths, int(nulls is not None), table_rows
+            self._run(shader, arrays, *scalars, int(multiply) % 2**64, int(add) % 2**64)
+
+    def sort(self, keys: Buffer, dtype: np.dtype[Any], rows: int, order: Buffer | None = None, cores: int = 1) -> None:
+        if rows == 0:
+            return
+        device, page_bytes = self._device, self._capabilities.binding_bytes
+        moved = [keys.slice(0, rows * dtype.itemsize), *([] if order is None else [order.slice(0, 8 * rows)])]
+        key_pages, order_pages, *_ = *(-(-each.nbytes // page_bytes) for each in moved), 0
+        if 2 * (key_pages + order_pages) >= self._capabilities.bindings:
+            raise OutOfDeviceMemory(f"A sort of {rows:,} rows needs more buffers than the adapter can bind.")
+        spans = -(-rows // (THREADS * stream_shaders.SORT_TILE))
+        counts = device.allocate(4 * stream_shaders.DIGITS * (spans + 1))
+        pairs = [[each, device.allocate(each.nbytes)] for each in moved]
+        shaders = stream_shaders.sort_pass(self._capabilities, dtype.itemsize, key_pages, order_pages)
+        # The passes are even in number, so the keys end where they began.
+        for shift in range(0, 8 * dtype.itemsize, 8):
+            for shader in shaders:
+                self._run(shader, [*pairs[0], counts, *(pairs[1] if order_pages else ())], rows, spans, shift)
+            pairs = [pair[::-1] for pair in pairs]
+
+    def _run(self, shader: Shader, arrays: list[Buffer], *scalars: int) -> None:
+        device, arguments = self._device, list[Argument]([*(Array(each, 0) for each in arrays), *scalars])
+        blocks = self._pace.blocks if shader.extent is not None else min(self._pace.blocks, stream_shaders.DIGITS)
+        self.launch(device.prepare(device.compile(shader).result(), arguments, blocks, THREADS))
+
+    def launch(self, launch: Launch) -> None:
+        assert isinstance(launch, ShaderLaunch)
+        queue, pace, tile = self._queue, self._pace, launch.shader.tile
+        group, values, memories, rows = launch.resolve(self._context, queue.arguments, self._capabilities.binding_bytes)
+        tiles, step = -(-rows // tile), pace.rows // tile
+        for first in range(0, max(tiles, 1), step):
+            count = min(step, tiles - first)
+            if queue.rows + count * tile > pace.rows:
+                self._submit_part()
+            blocks = launch.blocks if launch.shader.extent is None else min(launch.blocks, count // launch.threads + 1)
+            turns = min(pace.turns // (blocks * launch.threads), _MOST_TURNS)
+            header = struct.pack("<4I", first, first + count, turns, 0)
+            queue.dispatch(launch.pipeline.handle, group, header + values, blocks, memories)
+            queue.rows += count * tile
+
+    def _submit_part(self) -> None:
+        self._queue.submit()
+        self._ahead += 1
+        if self._ahead >= _SUBMISSIONS_AHEAD:
+            self._ahead = 0
+            self._queue.wait_for_submitted()
+            if self._check_interrupt is not None:
+                self._check_interrupt()
+
+    def synchronize(self) -> None:
+        self._ahead = 0
+        self._queue.finish()
+
+    def start_timed(self, work: Callable[[], None]) -> None:
+        self._started = time.perf_counter()
+        work()
+        self._queue.submit()
+
+    def wait_timed(self) -> float:
+        """By the host's clock, so it includes the submission."""
+        self.synchronize()
+        return (time.perf_counter() - self._started) * 1e3
+
+    def stop(self) -> None:
+        self._queue.discard()
+        self.synchronize()
+
+
+def _words(buffer: Buffer) -> int:
+    """How many words its bytes lie in."""
+    return -(-(buffer.address % 4 + buffer.nbytes) // 4)

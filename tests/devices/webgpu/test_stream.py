@@ -1,0 +1,80 @@
+"""Copies, fills, conversions and sorts, at bytes that WebGPU's own commands cannot address and across bindings."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from massively_duck.devices.choose import open_device
+from massively_duck.devices.host import HostMemory
+from massively_duck.devices.memory import DeviceError
+from tests.devices.webgpu.modes import ONE_MODE
+
+pytestmark = pytest.mark.parametrize("webgpu", ONE_MODE, indirect=True)
+
+
+@pytest.fixture
+def device(webgpu):
+    device = open_device(webgpu, 2**30)
+    device.capabilities = device.capabilities._replace(binding_bytes=2**20)
+    return device
+
+
+def test_bytes_move_as_on_the_host(device):
+    def play(device):
+        draw, stream, buffers = np.random.default_rng(3), device.stream(), [device.allocate(2000) for _ in range(3)]
+        for buffer in buffers:
+            stream.upload(buffer, draw.integers(0, 256, 2000, "u1"))
+        seen = []
+        for start, other, nbytes in itertools.product(range(5), (0, 1, 4), (0, 1, 3, 4, 6, 401)):
+            first, second, third = (buffer.slice(start + 400 * place, nbytes) for place, buffer in enumerate(buffers))
+            stream.upload(first, draw.integers(0, 256, nbytes, "u1"))
+            stream.fill(second, other * 63)
+            stream.copy(third, buffers[other % 3].slice(1300 + other, nbytes))
+            stream.copy(buffers[2].slice(other, nbytes), third)
+            seen += [stream.download(each).tolist() for each in (*buffers, buffers[2].slice(start, nbytes))]
+        return seen
+
+    assert play(device) == play(HostMemory(2**30))
+
+
+@pytest.mark.parametrize("rows", [5, 150_001])
+def test_recode_as_on_the_host(device, rows):
+    def play(device):
+        draw, stream, seen = np.random.default_rng(4), device.stream(), []
+        source, target, nulls, table = (device.allocate(size) for size in (8 * rows + 8, 8 * rows + 24, rows + 1, 400))
+        for buffer, most in ((source, 256), (target, 256), (nulls, 2), (table, 256)):
+            stream.upload(buffer, draw.integers(0, most, buffer.nbytes, "u1"))
+        for to, of in itertools.product(map(np.dtype, ("u1", "u2", "u4", "u8")), repeat=2):
+            options = {"table": table} if of.itemsize < to.itemsize else {"nulls": nulls.slice(1, rows)}
+            parts = target.slice(3 * to.itemsize, rows * to.itemsize), source.slice(of.itemsize, rows * of.itemsize)
+            stream.recode(parts[0], to, parts[1], of, rows, multiply=2**40 + 7, add=-9, **options)
+            seen.append(stream.download(target).tobytes())
+        return seen
+
+    assert play(device) == play(HostMemory(2**30))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "with_order", "rows"), [("u4", False, 1), ("u4", False, 40_000), ("u8", True, 270_001)]
+)
+def test_a_sort_is_stable(device, dtype, with_order, rows):
+    draw, stream = np.random.default_rng(5), device.stream()
+    values = draw.choice(draw.integers(0, np.iinfo(dtype).max, rows // 3 + 1, dtype), rows)
+    keys, order = device.allocate(values.nbytes), device.allocate(8 * rows) if with_order else None
+    stream.upload(keys, values)
+    stream.sort(keys, values.dtype, rows, order)
+    assert np.array_equal(stream.download(keys).view(dtype), np.sort(values))
+    assert order is None or np.array_equal(stream.download(order).view("u8"), np.argsort(values, kind="stable"))
+
+
+def test_a_queued_command_keeps_its_memory_and_a_late_one_is_refused(device):
+    stream, kept, dropped = device.stream(), device.allocate(8), device.allocate(8)
+    stream.fill(dropped, 7)
+    stream.copy(kept, dropped)
+    stale = type(dropped)(dropped.address, 8, device.name, None)
+    del dropped
+    device.trim()
+    assert stream.download(kept).tolist() == [7] * 8
+    with pytest.raises(DeviceError, match="freed"):
+        stream.fill(stale, 0)
