@@ -1,5 +1,6 @@
 """Compiles for GPUs the kernels that the run has generated, which needs NVRTC but no GPU."""
 
+import itertools
 import os
 import random
 import re
@@ -17,6 +18,8 @@ from massively_duck.engine.device_rows import CONVERT
 from tests.oracle import Pair, skip_outside_ci
 
 SAMPLE = 8
+# Kernels in one compile. NVRTC takes longer to start and to read the headers than to check a kernel.
+BATCH = 16
 
 # Between them these use every strategy of grouping, joins, sorts, text and 128-bit arithmetic.
 QUERIES = (
@@ -61,16 +64,42 @@ def wordiest(sources):
     return found
 
 
-def failures(compiler, capability, sources):
-    def failure(source):
+def headers_of(source):
+    return source[: source.rindex("struct Args {")]
+
+
+def batches(sources):
+    """Only kernels with the very same headers go together, so that a missing header is still missed."""
+    for _, alike in itertools.groupby(sorted(sources, key=headers_of), headers_of):
+        while batch := list(itertools.islice(alike, BATCH)):
+            yield batch
+
+
+def joined(batch):
+    headers = headers_of(batch[0])
+    renamed = (each[len(headers) :].replace("KERNEL(", f"KERNEL(k{number}_") for number, each in enumerate(batch))
+    return headers + "".join(f"namespace k{number} {{\n{each}}}\n" for number, each in enumerate(renamed))
+
+
+def failures(compiler, capability, sources, *, together=False):
+    def failure(batch):
+        source = joined(batch) if len(batch) > 1 else batch[0]
         try:
             assert compiler.compile_cubin(source, capability).startswith(b"\x7fELF")
         except CompileFailed as error:
-            return f"{error}\n{source[-2000:]}"
+            alone = (failure([each]) for each in batch if len(batch) > 1)
+            return next(filter(None, alone), f"{error}\n{source[-2000:]}")
         return None
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(filter(None, pool.map(failure, sources)))
+        return list(filter(None, pool.map(failure, batches(sources) if together else ([each] for each in sources))))
+
+
+def test_a_faulty_kernel_is_found_among_others(compilers):
+    faulty = RECODE.source.rstrip().removesuffix("}") + "absent(); }\n"
+    assert failures(compilers[13], 90, [RECODE.source] * 2, together=True) == []
+    (found,) = failures(compilers[13], 90, [RECODE.source, faulty, RECODE.source], together=True)
+    assert "absent" in found.splitlines()[0] and found.endswith(faulty[-200:])
 
 
 def test_the_interpreter_compiles_for_the_newest_and_the_oldest(compilers):
@@ -95,9 +124,9 @@ def test_generated_kernels_compile(compilers, sources, monkeypatch):
         lines = {line.strip() for line in re.sub(r"(?<![uif\d])\d+", "", source).splitlines()}
         (familiar if lines <= seen else novel).append(source)
         seen |= lines
-    assert failures(compilers[13], 90, novel) == []
+    assert failures(compilers[13], 90, novel, together=True) == []
     monkeypatch.setattr(nvrtc, "OPTIONS", (*nvrtc.OPTIONS, "--fdevice-syntax-only"))
-    assert failures(compilers[13], 90, familiar) == []
+    assert failures(compilers[13], 90, familiar, together=True) == []
 
 
 @pytest.mark.parametrize(
