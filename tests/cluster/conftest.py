@@ -12,9 +12,9 @@ from tests.oracle import Pair
 WORKERS = 3
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def client():
-    """Real worker processes, over loopback."""
+    """Real worker processes, over loopback. Even idle they take a fifth of a core, so they end with this folder."""
     with massively_duck.local_cluster(WORKERS, 1) as client:
         yield client
 
