@@ -18,7 +18,7 @@ DEV_EXTRAS := dev,nvrtc$(if $(CUDA),$(comma)$(CUDA))
 # Hundreds of tests start a process. Bytecode is made once, on import, for the few installed modules that they use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo bench test test-gpu sanitize lint
+.PHONY: demo bench test pytest test-gpu sanitize lint
 
 demo: $(VENV)/.run$(CUDA)
 	$(BIN)/massively-duck demo
@@ -26,8 +26,10 @@ demo: $(VENV)/.run$(CUDA)
 bench: $(VENV)/.run$(CUDA)
 	$(BIN)/massively-duck bench $(ARGS)
 
+test: lint pytest
+
 # The NVRTC test compiles what the others generated, so it starts when they have all ended.
-test: lint $(VENV)/dbt/bin/dbt
+pytest: $(VENV)/.dev$(CUDA) $(VENV)/dbt/bin/dbt
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
 	$(BIN)/pytest -n auto --kernel-cache="$$cache" --ignore=tests/devices/test_nvrtc.py && \
 	$(BIN)/pytest --kernel-cache="$$cache" tests/devices/test_nvrtc.py
