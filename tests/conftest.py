@@ -61,6 +61,13 @@ def tier(request, monkeypatch):
     return request.param
 
 
+@pytest.fixture
+def unclocked(monkeypatch):
+    """Has the router go by its cost model alone, and not by times, which a busy machine distorts."""
+    for learner in ("feedback.Corrections.observe", "feedback.Corrections.vote", "cost.calibration.host_rates"):
+        monkeypatch.setattr(f"massively_duck.routing.{learner}", lambda first, *_, **__: first)
+
+
 @pytest.fixture(scope="session")
 def bench_data(tmp_path_factory):
     """The folder in which benchmark data is generated, once."""

@@ -63,7 +63,7 @@ def test_pinned_columns_are_used_at_once(pair):
     assert decision.estimates_ms["kernel"] < decision.estimates_ms["duckdb"]
 
 
-def test_a_pin_is_refreshed_after_a_write(pair):
+def test_a_pin_is_refreshed_after_a_write(unclocked, pair):
     pair.ours.pin("t")
     pair.check(GROUPED.format(1))
     pair.run("insert into t values (-1, 1, 999)")

@@ -43,7 +43,7 @@ def test_constants_that_read_no_rows_do_not_speak_for_those_that_straddle_every_
         assert pair.check(form.format(high)).rows_scanned == ROWS
 
 
-def test_a_moving_range_on_a_clustered_key_reads_few_rows(pair):
+def test_a_moving_range_on_a_clustered_key_reads_few_rows(unclocked, pair):
     pair.ours.pin("t")
     for low in range(100_000, 900_000, 77_777):
         decision = pair.check(f"select sum(v) from t where id between {low} and {low + 1_000_000}", route=None)

@@ -30,7 +30,7 @@ def con():
 
 
 @pytest.fixture
-def routed(con, monkeypatch):
+def routed(con, unclocked, monkeypatch):
     """Planning is always worth its time, however busy the machine is."""
     monkeypatch.setattr(con._router, "worth_planning", lambda runs, rows: True)
     return con
