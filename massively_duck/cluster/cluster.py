@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 from massively_duck.cluster import tasks
 from massively_duck.cluster.arrow_sql import ArrowSql
-from massively_duck.cluster.members import WORKER_LOST, Members, Worker
+from massively_duck.cluster.members import Members, Worker
 from massively_duck.cluster.planning.distribute import GATHERED_BYTES, distribute
 from massively_duck.cluster.query import ClusterOutcome, ClusterQuery, StagedFragment
+from massively_duck.cluster.reasons import NOT_HELD, TOO_SLOW, WORKER_LOST
 from massively_duck.cluster.scheduler import ANSWER_SECONDS
 from massively_duck.cluster.statistics import is_divided_by, merged_statistics
 from massively_duck.cluster.tables import Need, Spread, Tables
-from massively_duck.cluster.tasks import NOT_HELD
+from massively_duck.devices.memory import OutOfDeviceMemory
 from massively_duck.engine.engine import Engine
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.evaluator import Evaluator
@@ -54,12 +55,16 @@ class Arrangement(NamedTuple):
 
 @dataclass(slots=True)
 class ClusterPlan:
-    """Without `has_statistics` it is only good for an estimate."""
+    """It holds only for these `shards`, since it relies on where they were cut. With none it serves an estimate."""
 
     key: object
     statistics: CopiedStatistics
-    has_statistics: bool
+    shards: Sequence[TableName]
     fragments: Sequence[StagedFragment]
+
+    @property
+    def has_statistics(self) -> bool:
+        return bool(self.shards)
 
 
 class ClusterProgram:
@@ -77,7 +82,7 @@ class Cluster:
     def __init__(self, members: Members, engine: Engine) -> None:
         self.members = members
         self._residency, self._database = engine.residency, ArrowSql(engine.device.budget.host.cores)
-        self.tables = Tables(members, self._database)
+        self.tables = Tables(members, self._database, engine.device.budget.host)
 
     def arrange(
         self,
@@ -92,20 +97,14 @@ class Cluster:
         return Arrangement(workers, [Need(sources[n], versions[n], columns[n], rows[n] > copied) for n in columns])
 
     def plan(self, program: ClusterProgram, arrangement: Arrangement, values: ParameterValues) -> ClusterPlan:
-        """The last one, unless it is for other versions or partitions, or lacks statistics that have come since."""
-        known, (workers, needs) = program.plan, arrangement
-        is_current = known is not None and known.key == arrangement.key
-        if known is not None and is_current and known.has_statistics:
-            return known
-        spreads = [self.tables.find(need, workers) for need in needs]
-        if known is not None and is_current and not all(spreads):
-            return known
-        return self._plan_anew(program, arrangement, spreads, values)
+        """For an estimate."""
+        spreads = [self.tables.find(need, arrangement.workers) for need in arrangement.needs]
+        return self._plan(program, arrangement, spreads, values)
 
-    def load(self, arrangement: Arrangement, check_interrupt: Callable[[], None], pins: bool = False) -> list[Spread]:
+    def load(self, arrangement: Arrangement, check_interrupt: Callable[[], None], pins: bool = False) -> None:
         task = self._residency.tasks.begin(None, check_interrupt)
         try:
-            return self.tables.load(arrangement.needs, arrangement.workers, task, pins)
+            self.tables.load(arrangement.needs, arrangement.workers, task, pins)
         finally:
             self._residency.tasks.end(task)
             self._residency.note_change()
@@ -115,7 +114,15 @@ class Cluster:
         if source.estimated_rows() <= COPIED_ROWS:
             return False
         name = source.name
-        self.load(self.arrange({name: columns}, {name: source}, {name: source.prove(columns)}), check_interrupt, True)
+        arrangement = self.arrange({name: columns}, {name: source}, {name: source.prove(columns)})
+        try:
+            self.load(arrangement, check_interrupt, pins=True)
+        except BaseException as error:
+            if name not in self.tables.pins:  # Some workers may have pinned their shards.
+                self.tables.forget(name)
+            if isinstance(error, NotAccelerated) and error.reason == OutOfDeviceMemory.reason:
+                raise OutOfDeviceMemory(error.detail) from None
+            raise
         return True
 
     def load_later(self, need: Need, workers: Sequence[Worker], failed: Callable[[Exception], None]) -> None:
@@ -141,36 +148,36 @@ class Cluster:
         evaluator: Evaluator,
         route: str,
         may_load: bool,
+        most_ms: float,
     ) -> ClusterOutcome:
-        """`arrange` is called for each attempt. Without `may_load`, it is left to the caller to replace lost shards."""
+        """`arrange` is called for each attempt. Without `may_load`, it is left to the caller to replace lost shards.
+
+        An attempt is given up once its stages have taken `most_ms`.
+        """
         load_ms = 0.0
         for remaining in reversed(range(ATTEMPTS)):
             arrangement = workers, needs = arrange()
             try:
+                if may_load and not all(self.tables.find(need, workers) for need in needs):
+                    started = perf_counter()
+                    self.load(arrangement, evaluator.check_interrupt)
+                    load_ms += (perf_counter() - started) * 1e3
                 spreads = [spread for need in needs if (spread := self.tables.find(need, workers))]
                 if len(spreads) < len(needs):
-                    if not may_load:
-                        raise NotAccelerated(
-                            "not_resident", "The workers' columns have changed since they were loaded."
-                        )
-                    started = perf_counter()
-                    spreads = self.load(arrangement, evaluator.check_interrupt)
-                    load_ms += (perf_counter() - started) * 1e3
-                plan = program.plan
-                if plan is None or plan.key != arrangement.key or not plan.has_statistics:
-                    plan = self._plan_anew(program, arrangement, spreads, values)
+                    reason = NOT_HELD if may_load else "not_resident"
+                    raise NotAccelerated(reason, "The workers' columns have changed since they were loaded.")
+                plan = self._plan(program, arrangement, spreads, values)
                 by_name = {need.source.name: spread for need, spread in zip(needs, spreads, strict=True)}
-                query = ClusterQuery(self.members, self._database, workers, by_name, values, evaluator, route)
+                deadline = perf_counter() + most_ms / 1e3
+                query = ClusterQuery(self.members, self._database, workers, by_name, values, evaluator, route, deadline)
                 outcome = query.run(plan.fragments)
                 if program.gathers and outcome.gathered_bytes > MOST_GATHERED_BYTES:
                     program.gathers, program.plan = False, None
                 return outcome._replace(load_ms=load_ms)
             except NotAccelerated as refusal:
-                if refusal.reason not in (WORKER_LOST, NOT_HELD):
-                    raise
-                if refusal.reason == NOT_HELD:
+                if refusal.reason in (NOT_HELD, TOO_SLOW):  # A slow worker may have been reading an evicted shard.
                     self.tables.distrust(program.columns)
-                if not (remaining and may_load):
+                if not (remaining and may_load and refusal.reason in (WORKER_LOST, NOT_HELD)):
                     raise
         raise AssertionError("The last attempt raises.")
 
@@ -188,14 +195,18 @@ class Cluster:
     def close(self) -> None:
         self._database.close()
 
-    def _plan_anew(
+    def _plan(
         self,
         program: ClusterProgram,
         arrangement: Arrangement,
         spreads: Sequence[Spread | None],
         values: ParameterValues,
     ) -> ClusterPlan:
-        workers, needs = arrangement
+        """The last plan, unless it is for other versions, partitions or shards."""
+        known, (workers, needs) = program.plan, arrangement
+        names = [shard.name for spread in filter(None, spreads) for shard in spread.shards] if all(spreads) else []
+        if known is not None and known.key == arrangement.key and names in ([], known.shards):
+            return known
         rows, sharded, columns = {}, {}, dict[tuple[TableName, str], ColumnStatistics]()
         for need, spread in zip(needs, spreads, strict=True):
             name, shards = need.source.name, spread.reported(workers) if spread else None
@@ -209,5 +220,5 @@ class Cluster:
             StagedFragment(distribute(each.root, statistics, sharded, len(workers), program.gathers))
             for each in program.fragments
         ]
-        program.plan = ClusterPlan(arrangement.key, statistics, all(spreads), staged)
-        return program.plan
+        plan = program.plan = ClusterPlan(arrangement.key, statistics, names, staged)
+        return plan

@@ -17,6 +17,7 @@ import duckdb
 
 from massively_duck.cluster import tasks
 from massively_duck.cluster.dask import Future
+from massively_duck.cluster.reasons import WORKER_LOST
 from massively_duck.cluster.scheduler import ANSWER_SECONDS, Reply, Scheduler, Task
 from massively_duck.plan.decline import NotAccelerated, cause_of
 
@@ -27,8 +28,6 @@ OPENING_SECONDS = 60.0
 # The list of workers is asked for again when it is this old, between queries and while one waits.
 FRESH_SECONDS = 0.5
 POLL_SECONDS = 0.02
-
-WORKER_LOST = "worker_lost"
 
 
 class Worker(NamedTuple):

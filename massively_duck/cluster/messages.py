@@ -39,6 +39,13 @@ class Shard:
     slices: tuple[FileSlice, ...] = ()
 
 
+class Pins(NamedTuple):
+    """The columns of a load that are to be kept. If they do not fit, only a pin that `is_new` fails."""
+
+    columns: frozenset[str]
+    is_new: bool
+
+
 class ShardColumn(NamedTuple):
     """`layout` has the zone map, and is left out if its dictionary is large."""
 

@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from time import perf_counter
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from massively_duck.cluster.arrow_sql import ArrowSql, TaskSql
 from massively_duck.cluster.members import Members, Worker
 from massively_duck.cluster.messages import Report, RowsOrRefusal, StageTask, joined
 from massively_duck.cluster.planning.stages import Stage
+from massively_duck.cluster.reasons import TOO_SLOW
 from massively_duck.cluster.scheduler import Task, new_key
 from massively_duck.cluster.statistics import gives_nothing
 from massively_duck.cluster.tables import Spread
@@ -60,6 +62,7 @@ class ClusterQuery:
     values: ParameterValues
     evaluator: Evaluator
     route: str
+    deadline: float  # By `perf_counter`.
     _graph: dict[str, Task] = field(default_factory=dict)
     _stage_tasks: dict[str, StageTask] = field(default_factory=dict)
 
@@ -69,7 +72,7 @@ class ClusterQuery:
         addresses = {task.address for task in self._graph.values()}
         if any(stage.inputs and not stage.on_client for fragment in fragments for stage in fragment.stages):
             futures = self.members.scheduler.submit_graph(self._graph, wanted)
-            gathered = self.members.gather(futures, addresses, self.evaluator.check_interrupt)
+            gathered = self.members.gather(futures, addresses, self._check)
             results = dict(zip(wanted, gathered, strict=True))
         else:
             results = self._run_at_once()
@@ -81,6 +84,11 @@ class ClusterQuery:
             most_bytes = max(most_bytes, _gathered_bytes(fragment, received, own_reports))
         return ClusterOutcome(tables, list(reports.values()), len(addresses), most_bytes)
 
+    def _check(self) -> None:
+        self.evaluator.check_interrupt()
+        if perf_counter() > self.deadline:
+            raise NotAccelerated(TOO_SLOW, "The workers were taking far longer than DuckDB should; they may be busy.")
+
     def _run_at_once(self) -> dict[str, RowsOrRefusal]:
         """With no exchange between workers there is nothing to schedule."""
         keys: dict[str, list[str]] = {}
@@ -90,7 +98,7 @@ class ClusterQuery:
         members, name = self.members, secrets.token_hex(8)
         try:
             reply = members.scheduler.ask(keys, tasks.run_at_once, members.token, name, requests)
-            answers = members.wait(reply, keys, self.evaluator.check_interrupt)
+            answers = members.wait(reply, keys, self._check)
         except BaseException:
             with suppress(NotAccelerated):
                 members.scheduler.ask(keys.keys() & members.addresses(), tasks.interrupt, members.token, name)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import secrets
+import threading
+import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -31,10 +33,18 @@ class Scheduler:
     def __init__(self, cluster: object) -> None:
         self._owns_client = isinstance(cluster, str)
         self._client: Any = _connect(cluster) if isinstance(cluster, str) else cluster
+        self._listing: Reply | None = None
+        self._listing_due = 0.0
 
     def workers(self) -> set[str]:
+        """Once the scheduler has failed to answer, nobody waits for it until it answers again. One caller at a time."""
         with self._reachable():
-            return set(self._client.nthreads(callback_timeout=ANSWER_SECONDS))
+            listing = self._listing
+            if listing is None or listing.done():
+                has_failed = listing is not None and (listing.cancelled() or listing.exception() is not None)
+                self._listing_due = time.monotonic() + (0.0 if has_failed else ANSWER_SECONDS)
+                listing = self._listing = self._start(lambda: self._client.nthreads(asynchronous=True))
+            return set(listing.result(max(self._listing_due - time.monotonic(), 0.0)))
 
     def submit(self, task: Task) -> Future[Any]:
         with self._reachable():
@@ -60,8 +70,17 @@ class Scheduler:
         return self._start(lambda: self._client.scatter([value], [address], hash=False, asynchronous=True))
 
     def cancel(self, futures: Sequence[Future[Any]]) -> None:
-        with suppress(NotAccelerated), self._reachable():
-            self._client.cancel(list(futures))
+        with suppress(NotAccelerated):
+            self._start(lambda: self._client.cancel(list(futures), asynchronous=True))
+
+    @staticmethod
+    def may_need_this_thread() -> bool:
+        """Whether it may be one of Dask's event loops, on which the collector can run but nothing may wait for Dask."""
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return False
+        return threading.current_thread() is not threading.main_thread()
 
     def close(self) -> None:
         if self._owns_client:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import pickle
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -16,9 +16,10 @@ from massively_duck.cluster import tasks
 from massively_duck.cluster.arrow_sql import ArrowSql
 from massively_duck.cluster.dask import Future
 from massively_duck.cluster.members import Members, Worker
-from massively_duck.cluster.messages import FileSlice, Loaded, Shard
+from massively_duck.cluster.messages import FileSlice, Loaded, Pins, Shard
 from massively_duck.cluster.scheduler import Reply, Task
 from massively_duck.cluster.sharding import slice_files, slice_rows, with_added_files
+from massively_duck.machine import HostLimits
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.derived import ColumnTypes, stored_table
 from massively_duck.plan.names import TableName
@@ -27,6 +28,9 @@ from massively_duck.storage.loading.tasks import LoadTask
 
 # Workers evict what they have no room for. This only bounds what the client remembers.
 MOST_TABLES = 256
+
+# Of DuckDB's memory_limit, for the rows of one table that the client holds until it has sent them.
+SENT_SHARE = 0.5
 
 _serials = itertools.count()
 
@@ -42,11 +46,11 @@ class Need(NamedTuple):
 
 @dataclass(slots=True)
 class Spread:
-    """One version of a table in so many shards. `held` says what each worker has reported of them."""
+    """One version of a table in so many shards. `held` has each worker's reports, and is replaced, never changed."""
 
     version: Version
     shards: list[Shard]
-    held: dict[tuple[TableName, str], Loaded] = field(default_factory=dict)
+    held: Mapping[tuple[TableName, str], Loaded] = field(default_factory=dict)
 
     def shard(self, partition: int) -> Shard:
         return self.shards[partition % len(self.shards)]
@@ -68,9 +72,9 @@ class Spread:
 class Tables:
     """Safe from any thread. Two threads may load the same shard, which costs its worker nothing the second time."""
 
-    def __init__(self, members: Members, database: ArrowSql) -> None:
-        self.pinned: set[TableName] = set()
-        self._members, self._database = members, database
+    def __init__(self, members: Members, database: ArrowSql, host: HostLimits) -> None:
+        self.pins: dict[TableName, frozenset[str]] = {}  # They hold for a table's later shards too.
+        self._members, self._database, self._host = members, database, host
         self._lock = threading.RLock()
         self._spreads: dict[tuple[TableName, int], Spread] = {}  # By the number of shards, the latest used last.
 
@@ -79,13 +83,14 @@ class Tables:
         return bool(self._spreads)
 
     def knows(self, name: TableName) -> bool:
-        return any(stored_table(table) == name for table, _ in list(self._spreads))
+        return name in self.pins or any(stored_table(table) == name for table, _ in list(self._spreads))
 
     def find(self, need: Need, workers: Sequence[Worker]) -> Spread | None:
-        """None unless every worker has its columns."""
+        """A copy, which no other thread changes. None unless every worker has its columns."""
         spread = self._spreads.get(_key(need, workers))
         if spread is None or spread.version != need.version:
             return None
+        spread = replace(spread)
         return spread if all(spread.lacks(home, need.columns) is None for home in spread.homes(workers)) else None
 
     def missing(self, need: Need, workers: Sequence[Worker]) -> tuple[frozenset[str], float]:
@@ -97,9 +102,7 @@ class Tables:
         share = sum(columns is not None for columns in lacking) / len(lacking)
         return frozenset[str]().union(*filter(None, lacking)), share
 
-    def load(
-        self, needs: Sequence[Need], workers: Sequence[Worker], task: LoadTask, pins: bool = False
-    ) -> list[Spread]:
+    def load(self, needs: Sequence[Need], workers: Sequence[Worker], task: LoadTask, pins: bool = False) -> None:
         """Returns once the workers have loaded all that they lack, which they do side by side."""
         spreads = [self._spread(need, workers) for need in needs]
         calls = [
@@ -110,17 +113,21 @@ class Tables:
         results = self._members.gather([call for _, _, call in calls], {home[1] for _, home, _ in calls}, task.check)
         for need, spread in zip(needs, spreads, strict=True):
             # A worker checks only sizes and times of writing, which a rewrite can leave as they were.
-            if spread.shards[0].scan is not None and need.source.file_scan(need.version) is None:
-                self.forget(need.source.name)
+            if spread.shards[0].scan is not None and not _files_still_hold(need):
+                self.drop(need.source.name)
                 raise SourceChanged(f"{need.source.label} changed while it was being loaded.")
-        for (spread, home, _), loaded in zip(calls, results, strict=True):
-            if isinstance(loaded, Loaded):
-                known = spread.held.get(home, loaded)
-                spread.held[home] = Loaded(loaded.rows, {**known.columns, **loaded.columns})
+        with self._lock:
+            for (spread, home, _), loaded in zip(calls, results, strict=True):
+                if isinstance(loaded, Loaded):
+                    known = spread.held.get(home, loaded)
+                    spread.held = {**spread.held, home: Loaded(loaded.rows, {**known.columns, **loaded.columns})}
         for refusal in (each for each in results if isinstance(each, NotAccelerated)):
             raise NotAccelerated(refusal.reason, refusal.detail)
-        self.pinned.update(need.source.name for need in needs if pins)
-        return spreads
+        for need in needs:
+            if pins:
+                self.pins[need.source.name] = need.columns.union(self.pins.get(need.source.name, ()))
+            if found := self.find(need, workers):
+                need.source.adopt(need.version, sum(shard.rows for shard in found.reported(workers)))
 
     def distrust(self, names: Collection[TableName]) -> None:
         """Has the next load ask the workers again for all of these tables."""
@@ -131,9 +138,13 @@ class Tables:
 
     def forget(self, name: TableName | None) -> Reply | None:
         """Frees one table or all, pinned or not. The reply comes when the workers have done so."""
+        self.pins = {table: columns for table, columns in self.pins.copy().items() if name not in (None, table)}
+        return self.drop(name)
+
+    def drop(self, name: TableName | None) -> Reply | None:
+        """As `forget`, but pins stay."""
         with self._lock:
             keys = [key for key in self._spreads if name in (None, key[0], stored_table(key[0]))]
-            self.pinned.difference_update(key[0] for key in keys)
             return self._free([shard.name for key in keys for shard in self._spreads.pop(key).shards])
 
     def _spread(self, need: Need, workers: Sequence[Worker]) -> Spread:
@@ -143,7 +154,7 @@ class Tables:
             spread = known = self._spreads.pop(key, None)
             try:
                 if spread is None or spread.version != need.version:
-                    spread = Spread(need.version, self._divide(need, key[1], known), dict(known.held) if known else {})
+                    spread = Spread(need.version, self._divide(need, key[1], known), known.held if known else {})
                 self._drop_outdated(key, need.version)
                 self._spreads[key] = spread
             finally:
@@ -159,7 +170,7 @@ class Tables:
         for (name, count), other in list(self._spreads.items()):
             if name == key[0] and (other.version.lineage != version.lineage or 1 not in (count, key[1])):
                 del self._spreads[name, count]
-        for oldest in [each for each in self._spreads if each[0] not in self.pinned][:-MOST_TABLES]:
+        for oldest in [each for each in self._spreads if each[0] not in self.pins][:-MOST_TABLES]:
             del self._spreads[oldest]
 
     def _shards(self) -> set[TableName]:
@@ -188,13 +199,17 @@ class Tables:
         wanted = {home: columns for home, columns in lacking.items() if columns is not None}
         parts: Sequence[pa.Table | None] = [None] * len(spread.shards)
         if wanted and spread.shards[0].scan is None:
-            parts = slice_rows(_read(need, frozenset[str]().union(*wanted.values()), task), len(spread.shards))
+            read = _read(need, frozenset[str]().union(*wanted.values()), task, int(self._host.memory * SENT_SHARE))
+            parts = slice_rows(read, len(spread.shards))
+        pinned = self.pins.get(need.source.name, frozenset()) if need.is_sharded else frozenset()
         for home, columns in wanted.items():
             members, address, rows = self._members, home[1], parts[homes[home]]
             sent = (
                 None if rows is None else members.wait(members.scheduler.send(address, rows), [address], task.check)[0]
             )
-            request = pickle.dumps((spread.shards[homes[home]], columns, pins))
+            request = pickle.dumps(
+                (spread.shards[homes[home]], columns, Pins(columns if pins else columns & pinned, pins))
+            )
             yield home, members.scheduler.submit(Task(address, tasks.load, (members.token, request, sent)))
 
     def _free(self, shards: Collection[TableName], only: str | None = None) -> Reply | None:
@@ -209,12 +224,24 @@ def _key(need: Need, workers: Sequence[Worker]) -> tuple[TableName, int]:
     return need.source.name, len(workers) if need.is_sharded else 1
 
 
-def _read(need: Need, columns: Collection[str], task: LoadTask) -> pa.Table:
-    batches = []
+def _files_still_hold(need: Need) -> bool:
+    """Files may have been added since."""
+    latest = need.source.last_version()
+    return (latest == need.version or latest.extends(need.version)) and need.source.file_scan(latest) is not None
+
+
+def _read(need: Need, columns: Collection[str], task: LoadTask, most_bytes: int) -> pa.Table:
+    batches, nbytes = [], 0
     with need.source.read(need.version, list(columns)) as task.reading:
         for batch in task.reading:
             task.check()
             batches.append(batch)
+            if (nbytes := nbytes + batch.nbytes) > most_bytes:
+                raise NotAccelerated(
+                    "out_of_memory",
+                    f"Sending {need.source.label} to the workers takes more than {most_bytes:,} bytes of the client's "
+                    "memory. Write it to Parquet files that they can read, or raise DuckDB's memory_limit.",
+                )
     task.reading = None
     if batches:
         return pa.Table.from_batches(batches)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from massively_duck.cluster.dask import get_worker
+from massively_duck.cluster.reasons import NOT_HELD
 from massively_duck.plan.decline import NotAccelerated
 
 if TYPE_CHECKING:
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     from massively_duck.cluster.messages import Loaded, RowsOrRefusal
     from massively_duck.cluster.worker.host import Host
 
-# A worker no longer has what the client takes it to have.
-NOT_HELD = "shard_not_held"
 _CLOSED = NOT_HELD, "A worker has freed this connection's columns."
 
 _hosts: dict[tuple[str, str], Host] = {}  # By worker too, since several may share a process.

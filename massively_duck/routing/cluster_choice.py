@@ -13,10 +13,11 @@ from massively_duck.cluster.tables import Need
 from massively_duck.engine.faults import without_traceback
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName
-from massively_duck.routing.choice import LOAD_MARGIN, WORDING
+from massively_duck.routing.choice import DOUBT, LEAST_DOUBTED_MS, LOAD_MARGIN, WORDING
 from massively_duck.routing.cost.cluster import ROUND_MS, TASK_MS, cluster_ms, load_ms
 from massively_duck.routing.cost.estimate import CostEstimate
 from massively_duck.routing.decision import CLUSTER, DUCKDB, KERNEL, ZONEMAP, Decision
+from massively_duck.routing.feedback import RETRY_AFTER
 from massively_duck.routing.payback import LEVERAGE
 from massively_duck.routing.prepared import Prepared
 from massively_duck.routing.query import PlannedQuery
@@ -49,6 +50,7 @@ class ClusterRouter:
         self.router, self.cluster = router, cluster
         self._programs: weakref.WeakKeyDictionary[Prepared, ClusterProgram] = weakref.WeakKeyDictionary()
         self._priced: weakref.WeakKeyDictionary[Prepared, _Priced] = weakref.WeakKeyDictionary()
+        self._passed_over_ms: weakref.WeakKeyDictionary[Prepared, float] = weakref.WeakKeyDictionary()
         self._credits_ms: dict[tuple[TableName, int], float] = {}  # By table and lineage.
 
     def program(self, prepared: Prepared) -> ClusterProgram:
@@ -62,7 +64,7 @@ class ClusterRouter:
         factors = corrections.overall | prepared.feedback.factors
         times = {route: ms * factors[route] for route, ms in estimate.run_ms.items()}
         duckdb_ms, is_requested = times[DUCKDB], query.route == KERNEL
-        if query.route == ZONEMAP or (duckdb_ms < (ROUND_MS + TASK_MS) * factors[CLUSTER] and not is_requested):
+        if query.route == ZONEMAP or (duckdb_ms < ROUND_MS + TASK_MS and not is_requested):
             return None
         versions = dict(zip(prepared.columns, estimate.conditions.versions, strict=True))
         arrangement = self.cluster.arrange(prepared.columns, query.sources, versions)
@@ -87,6 +89,8 @@ class ClusterRouter:
             raise without_traceback(failure.refusal)
         elif missing:
             choice, decision.queries_until_load = self._load_or_go_without(choice, own_ms, duckdb_ms)
+        elif DUCKDB not in prepared.feedback.samples and _is_doubted(own_ms, factors[CLUSTER], duckdb_ms):
+            choice = choice._replace(route=DUCKDB, reason="retry")
         decision.route, decision.reason, decision.wording = choice.route, choice.reason, WORDING[choice.reason]
         if choice.route == KERNEL:
             decision.device, decision.workers = arrangement.workers[0].device, len(set(arrangement.workers))
@@ -112,6 +116,15 @@ class ClusterRouter:
         for key in list(credits)[:-MOST_CREDITS]:
             credits.pop(key, None)
 
+    def pass_over(self, prepared: Prepared, own_ms: float, spent_ms: float) -> None:
+        """Notes a run elsewhere. Slow runs on the cluster are forgotten once enough time has gone by to try again."""
+        feedback = prepared.feedback
+        if feedback.factors.get(CLUSTER, self.router.learner.corrections.overall[CLUSTER]) > 1:
+            total_ms = self._passed_over_ms[prepared] = self._passed_over_ms.get(prepared, 0.0) + spent_ms
+            if total_ms > RETRY_AFTER * max(own_ms - spent_ms, spent_ms / 2):
+                feedback.forget(CLUSTER)
+                feedback.factors[CLUSTER], self._passed_over_ms[prepared] = 1.0, 0.0
+
     def _missing(self, arrangement: Arrangement, estimate: CostEstimate) -> list[tuple[Need, float]]:
         lacking = ((need, *self.cluster.tables.missing(need, arrangement.workers)) for need in arrangement.needs)
         conditions = estimate.conditions
@@ -131,7 +144,8 @@ class ClusterRouter:
         price_ms = owed_ms = 0.0
         for need, ms in choice.missing:
             price_ms += ms
-            if need.source.name not in self.cluster.tables.pinned:
+            pinned = self.cluster.tables.pins.get(need.source.name)
+            if pinned is None or not need.columns <= pinned:
                 due_ms = ms / LEVERAGE if need.source.kind in ("parquet", "csv") else ms
                 owed_ms += due_ms - self._credits_ms.get((need.source.name, need.version.lineage), 0.0)
         if price_ms + own_ms < duckdb_ms:
@@ -141,3 +155,8 @@ class ClusterRouter:
         if all(need.source.background for need in needs):
             return choice._replace(route=DUCKDB, reason="loading"), 0
         return choice._replace(reason="load_due"), 0
+
+
+def _is_doubted(own_ms: float, factor: float, duckdb_ms: float) -> bool:
+    """Whether the cluster has been so much slower than estimated that DuckDB is worth timing."""
+    return factor > DOUBT and LEAST_DOUBTED_MS < duckdb_ms < DOUBT * own_ms

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from time import perf_counter
 
@@ -16,6 +17,9 @@ from massively_duck.routing.decision import CLUSTER, DUCKDB, KERNEL, Decision
 from massively_duck.routing.learning import Observation
 from massively_duck.routing.query import PlannedQuery
 from massively_duck.session.execution import Execution, ExecutionResult, observe
+
+# Under `auto` the workers are given so many times DuckDB's estimate, and this time beyond. They may have other work.
+PATIENCE, LEAST_PATIENCE_MS = 4.0, 2000.0
 
 _SUMMED = ("rows_scanned", "bytes_scanned", "kernels", "kernels_compiled", "kernel_ms", "compile_ms")
 
@@ -52,7 +56,10 @@ class ClusterExecution:
         choice, estimate = self._choice, self._estimate
         if self._local is not None:
             result = self._local.finish()
-            result.decision.estimates_ms |= self._decision.estimates_ms
+            times = result.decision.estimates_ms
+            times |= self._decision.estimates_ms
+            if CLUSTER in times and result.decision.route in times:
+                self._router.pass_over(self._query.prepared, times[CLUSTER], times[result.decision.route])
             return result
         try:
             if choice is not None and estimate is not None and choice.route == KERNEL:
@@ -64,8 +71,9 @@ class ClusterExecution:
         except Exception as error:
             self._fall_back(error)
         if estimate is not None and DUCKDB in self._decision.estimates_ms:
-            by_duckdb = Choice(DUCKDB, self._decision.reason, DUCKDB)
-            self._decision.observation = Observation(self._query.prepared, estimate, by_duckdb, perf_counter(), True)
+            by_duckdb, is_undisturbed = Choice(DUCKDB, self._decision.reason, DUCKDB), not self._may_be_disturbed()
+            prepared = self._query.prepared
+            self._decision.observation = Observation(prepared, estimate, by_duckdb, perf_counter(), is_undisturbed)
         return ExecutionResult(self._decision, None, self._refusal)
 
     def _run(self, choice: ClusterChoice, estimate: CostEstimate) -> ExecutionResult:
@@ -74,7 +82,10 @@ class ClusterExecution:
         versions = {name: query.sources[name].prove(columns) for name, columns in prepared.columns.items()}
         arrange = partial(cluster.arrange, prepared.columns, query.sources, versions)
         may_load, started = choice.reason == "requested" or bool(choice.missing), perf_counter()
-        outcome = cluster.run(router.program(prepared), arrange, query.values, query.evaluator, query.route, may_load)
+        was_disturbed = self._may_be_disturbed()
+        most_ms = LEAST_PATIENCE_MS + PATIENCE * decision.estimates_ms[DUCKDB] if query.route == "auto" else math.inf
+        program = router.program(prepared)
+        outcome = cluster.run(program, arrange, query.values, query.evaluator, query.route, may_load, most_ms)
         decision.load_ms, decision.workers = outcome.load_ms, outcome.workers
         for report in outcome.reports:
             for name in _SUMMED:
@@ -87,10 +98,15 @@ class ClusterExecution:
         prepared.program.failure = None
         router.credit(choice)
         router.router.allowance.earn(choice.saving_ms)
-        if not (outcome.load_ms or decision.compile_ms):
+        if not (outcome.load_ms or decision.compile_ms or was_disturbed):
             ratio = (perf_counter() - started) * 1e3 / choice.model_ms
             router.router.learner.corrections.observe(prepared.feedback, CLUSTER, ratio)
         return ExecutionResult(decision, list(outcome.tables))
+
+    def _may_be_disturbed(self) -> bool:
+        """Workers that load or compile may share the client's cores."""
+        is_loading = self._router.router.engine.residency.tasks.any_in_background()
+        return is_loading or self._decision.reason == "compiling"
 
     def _fall_back(self, error: Exception) -> None:
         query, refusal = self._query, self._router.router.engine.faults.refusal(error)

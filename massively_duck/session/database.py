@@ -209,11 +209,19 @@ def _shut_down(
 ) -> None:
     if (database := reference()) is not None:
         database.is_shut_down = True
-    if os.getpid() == opened_by:
+    if os.getpid() != opened_by:
+        return
+
+    def close() -> None:
         planner.close()
         standby.close()
         with suppress(duckdb.Error):
             root.close()
+
+    if database is None and standby.members is not None and standby.members.scheduler.may_need_this_thread():
+        threading.Thread(target=close, name="massively-duck-close").start()
+    else:
+        close()
 
 
 def _after_fork() -> None:
@@ -221,7 +229,7 @@ def _after_fork() -> None:
     for database in _databases:
         database.lock = threading.RLock()
         database.providers.lock = threading.RLock()
-        database._standby.lock = threading.RLock()
+        database._standby.after_fork()
         database.forked = True
         database.freshness.after_fork()
 

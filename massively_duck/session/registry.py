@@ -102,7 +102,8 @@ class ProviderRegistry:
         for provider in self._loaded_tables():
             if provider.has_dead_copies():
                 self._residency.drop(provider.name)
-                self._free_on_cluster(provider.name)
+                if self._standby.cluster is not None:
+                    self._standby.cluster.tables.drop(provider.name)
                 self._release_if_unused(provider)
 
     def clear(self) -> None:
@@ -136,11 +137,12 @@ class ProviderRegistry:
                 was_loaded = self._loaded.pop(gone, None) is not None
             if was_loaded:
                 self._residency.unpin(gone)
-            self._free_on_cluster(gone)
+            if self._standby.cluster is not None:
+                self._standby.cluster.tables.forget(gone)
 
-    def _free_on_cluster(self, name: TableName) -> None:
-        if self._standby.cluster is not None:
-            self._standby.cluster.tables.forget(name)
+    def _is_pinned(self, name: TableName) -> bool:
+        cluster = self._standby.cluster
+        return self._residency.pinned(name) is not None or (cluster is not None and name in cluster.tables.pins)
 
     def _release_if_unused(self, provider: TableProvider) -> None:
         # Taken out before the check, so that a load that starts after the check puts it back.
@@ -152,7 +154,7 @@ class ProviderRegistry:
 
     def _review(self, session: int, tracker: Tracker) -> None:
         """Frees what was dropped or deleted. A pin outlasts one review, since its source may be about to come back."""
-        residency, missing = self._residency, set()
+        missing = set()
         with closing(self.context.freshness.open_cursor()) as committed:
             for provider in self._all_loaded():
                 self._release_if_unused(provider)
@@ -161,11 +163,11 @@ class ProviderRegistry:
                 if provider.name in self._loaded and not provider.exists(
                     tracker.connection if provider.owner else committed
                 ):
-                    if residency.pinned(provider.name) is None or provider.name in self._missing:
+                    if not self._is_pinned(provider.name) or provider.name in self._missing:
                         self._forget(provider.name)
                     else:
                         missing.add(provider.name)
-        unpinned = [provider for provider in self._all_loaded() if residency.pinned(provider.name) is None]
+        unpinned = [provider for provider in self._all_loaded() if not self._is_pinned(provider.name)]
         for provider in unpinned[:-MOST_LOADED]:
             self._forget(provider.name)
         self._missing, self._until_review = missing, max(REVIEW_AFTER, len(self._loaded) - len(missing))

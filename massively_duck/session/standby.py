@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from massively_duck.cluster.members import Members
     from massively_duck.routing.router import Router
 
+_INHERITED: list[object] = []
+
 
 class Standby:
     """Admits statements to planning and records decisions, as the router does, until `start` has made that."""
@@ -57,6 +59,12 @@ class Standby:
             while self._finished:
                 self.router.finish(*self._finished.popleft())
             return self.router
+
+    def after_fork(self) -> None:
+        """The cluster stays the parent's. Its objects are kept, since freeing them would wait for absent threads."""
+        self.lock = threading.RLock()
+        _INHERITED.append((self.members, self.cluster))
+        self.members = self.cluster = None
 
     def close(self) -> None:
         if self.router is not None:

@@ -1,12 +1,16 @@
 """What the tests run in a worker's process."""
 
 import os
+import threading
 import time
+from concurrent.futures import Future
 from contextlib import ExitStack
 from unittest import mock
 
 from massively_duck.cluster import tasks
+from massively_duck.cluster.worker import host
 from massively_duck.cluster.worker.engine import WorkerEngine
+from massively_duck.devices.device import CppDevice
 
 _patches = ExitStack()
 events = []
@@ -48,18 +52,39 @@ def stall_until_cancelled():
     _patches.enter_context(mock.patch.object(WorkerEngine, "run", stalling))
 
 
+def hold_the_compiler():
+    """No kernel is ready until the next `reset`, which compiles those that were asked for."""
+    compile, asked = CppDevice.compile, []
+
+    def held(device, kernel):
+        asked.append((later := Future(), device, kernel))
+        return later
+
+    def release():
+        for later, device, kernel in asked:
+            later.set_result(compile(device, kernel).result())
+
+    _patches.callback(release)
+    _patches.enter_context(mock.patch.multiple(CppDevice, compile=held, is_on_disk=lambda *_: False))
+
+
 def get_events():
     return list(events)
 
 
 def engines():
     """The bytes that each open engine has allocated."""
-    return [host.engine.engine.device.budget.used for host in tasks._hosts.values()]
+    return [each.engine.engine.device.budget.used for each in tasks._hosts.values()]
+
+
+def threads_after_exit_hook():
+    host._close_all()
+    return sum(thread.name == "massively-duck-watch" for thread in threading.enumerate())
 
 
 def evict_everything():
-    for host in tasks._hosts.values():
-        host.engine.engine.residency.drop()
+    for each in tasks._hosts.values():
+        each.engine.engine.residency.drop()
 
 
 def other_duckdb():

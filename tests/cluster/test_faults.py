@@ -1,16 +1,20 @@
 """Whatever happens to a cluster, an answer is DuckDB's, and what went wrong is said once and clearly."""
 
+import asyncio
+import gc
 import os
 import signal
 import socket
 import threading
+import time
+import warnings
 
 import duckdb
 import pytest
 from distributed import Client, LocalCluster
 
 import massively_duck
-from massively_duck.cluster import scheduler
+from massively_duck.cluster import members, scheduler
 from tests.cluster import on_workers
 from tests.cluster.conftest import WORKERS, eventually
 from tests.oracle import Pair
@@ -50,6 +54,30 @@ def test_a_scheduler_that_goes_away_is_reported_once(in_process, monkeypatch, ca
         in_process.close()
         assert {pair.check(SCAN, "duckdb").reason for _ in range(3)} == {"cluster_unreachable"}
     assert sum("scheduler cannot be reached" in record.message for record in caplog.records) == 1
+
+
+def test_only_one_query_waits_for_a_scheduler_that_is_silent(in_process, monkeypatch):
+    monkeypatch.setenv("MASSIVELY_DUCK_TIER", "interpreted")
+    handlers, asked, answers = in_process.cluster.scheduler.handlers, [], threading.Event()
+    ncores = handlers["ncores"]
+
+    async def silent(workers=None):
+        asked.append(workers)
+        await asyncio.to_thread(answers.wait, 60)
+        return ncores(workers)
+
+    with Pair(cluster=in_process) as pair:
+        pair.run(TABLE)
+        pair.check(SCAN)
+        monkeypatch.setitem(handlers, "ncores", silent)
+        monkeypatch.setattr(members, "FRESH_SECONDS", 0.0)
+        with monkeypatch.context() as briefly:
+            briefly.setattr(scheduler, "ANSWER_SECONDS", 0.1)
+            assert pair.check(SCAN, "duckdb").reason == "cluster_unreachable"
+        assert {pair.check(SCAN, "duckdb").reason for _ in range(3)} == {"cluster_unreachable"}
+        assert len(asked) == 1
+        answers.set()
+        eventually(lambda: pair.check(SCAN, None).workers)
 
 
 def test_an_address_with_no_scheduler(monkeypatch):
@@ -132,6 +160,41 @@ def test_closing_frees_the_workers(client, pair):
     pair.ours.close()
     assert not any(client.run(on_workers.engines).values())
     assert client.status == "running"
+
+
+def test_a_connection_that_is_collected_on_dasks_own_thread_does_not_block_it(client, open_pair):
+    async def collect():
+        started = time.monotonic()
+        kept.clear()
+        gc.collect()
+        return time.monotonic() - started
+
+    open_pair().close()
+    kept = [massively_duck.connect(cluster=client.scheduler.address, device="cpu")]
+    assert client.sync(collect) < scheduler.ANSWER_SECONDS
+    eventually(lambda: not any(client.run(on_workers.engines).values()))
+
+
+def test_a_forked_child_leaves_the_cluster_to_its_parent(open_pair):
+    pair = open_pair()
+    pair.run(TABLE)
+    pair.check(SCAN)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        child = os.fork()
+    if not child:
+        try:
+            started = time.monotonic()
+            pair.ours.execute("update t set i = 0").fetchall()
+            is_right = pair.ours.sql(SCAN).fetchall() == [(0,)] and not pair.ours.resident().fetchall()
+            os._exit(not (is_right and time.monotonic() - started < scheduler.ANSWER_SECONDS))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert not pair.check(SCAN).load_ms
+
+
+def test_a_worker_that_exits_first_waits_for_its_engines_to_close(client, pair):
+    assert set(client.run(on_workers.threads_after_exit_hook).values()) == {0}
 
 
 def test_a_client_that_vanishes_frees_them_too(client, open_pair):

@@ -4,7 +4,10 @@ import pytest
 
 from massively_duck.cluster import cluster
 from massively_duck.cluster.planning import distribute, selection
+from massively_duck.routing import cluster_choice
 from massively_duck.routing.cost import rates
+from massively_duck.session import cluster_execution
+from tests.cluster import on_workers
 from tests.cluster.conftest import WORKERS, eventually
 
 
@@ -62,8 +65,8 @@ def test_a_small_query_stays_local(open_pair):
     assert pair.ours.resident().filter("worker is not null").fetchall() == []
 
 
-def test_a_slow_query_loads_its_shards_in_the_background_and_then_uses_them(open_pair, tmp_path, monkeypatch):
-    pair = open_pair("auto")
+def slow_query(pair, tmp_path, monkeypatch):
+    """Its local routes are taken to need five seconds, and its load ten."""
     pair.plain.execute(f"copy (select i % 7 as k from range(30000) r(i)) to '{tmp_path}/t.parquet'").fetchall()
     router = pair.ours._session.database.router
     sql, estimate = f"select k, count(*) from '{tmp_path}/t.parquet' group by k", router.estimate
@@ -76,9 +79,52 @@ def test_a_slow_query_loads_its_shards_in_the_background_and_then_uses_them(open
 
     monkeypatch.setattr(router, "estimate", with_slow_local_routes)
     monkeypatch.setattr(rates, "LOAD_MS", 10_000.0 / router.learner.calibrator.rates.fixed_slowdown)
+    pair.ours.explain(sql)  # It is too quick to be planned otherwise.
+    return sql
+
+
+def on_the_cluster(pair, sql):
+    return eventually(lambda: (decision := pair.check(sql, None)).workers and decision)
+
+
+def test_a_slow_query_loads_its_shards_in_the_background_and_then_uses_them(open_pair, tmp_path, monkeypatch):
+    pair = open_pair("auto")
+    sql = slow_query(pair, tmp_path, monkeypatch)
     expected = pair.ours.explain(sql)
     assert (expected.route, expected.reason, expected.workers) == ("duckdb", "loading", None)
     assert pair.check(sql, "duckdb").reason == "loading"
-    decision = eventually(lambda: (decision := pair.check(sql, None)).workers and decision)
+    decision = on_the_cluster(pair, sql)
     assert (decision.route, decision.reason, decision.load_ms) == ("kernel", "cheapest", 0)
     assert pair.ours.resident().filter("worker is null").fetchall() == []
+
+
+def test_duckdb_answers_while_the_workers_compile(client, open_pair, tmp_path, monkeypatch):
+    pair = open_pair("auto", tier="compiled")
+    sql = slow_query(pair, tmp_path, monkeypatch)
+    client.run(on_workers.hold_the_compiler)
+    eventually(lambda: pair.check(sql, "duckdb").reason == "compiling")
+    client.run(on_workers.reset, "compiled")
+    assert on_the_cluster(pair, sql).tier == "compiled"
+
+
+def test_duckdb_answers_if_the_workers_take_far_too_long(client, open_pair, tmp_path, monkeypatch):
+    pair = open_pair("auto")
+    sql = slow_query(pair, tmp_path, monkeypatch)
+    on_the_cluster(pair, sql)
+    client.run(on_workers.stall_until_cancelled)
+    monkeypatch.setattr(cluster_execution, "PATIENCE", 0.0)
+    monkeypatch.setattr(cluster_execution, "LEAST_PATIENCE_MS", 100.0)
+    assert pair.check(sql, "duckdb").reason == "cluster_too_slow"
+
+
+def test_a_cluster_that_was_slow_is_compared_with_duckdb_and_later_tried_again(open_pair, tmp_path, monkeypatch):
+    pair = open_pair("auto")
+    sql = slow_query(pair, tmp_path, monkeypatch)
+    on_the_cluster(pair, sql)
+    ((prepared, priced),) = pair.ours._session.database.paths.start.args[0]._priced.items()
+    prepared.feedback.samples.pop("duckdb", None)
+    prepared.feedback.factors["cluster"] = 4000 / priced.ms
+    assert pair.check(sql, "duckdb").reason == "retry"
+    prepared.feedback.factors["cluster"] = 6000 / priced.ms
+    monkeypatch.setattr(cluster_choice, "RETRY_AFTER", 3.0)
+    assert [pair.check(sql, None).workers is None for _ in range(3)] == [True, True, False]

@@ -5,8 +5,10 @@ import os
 import pyarrow as pa
 import pytest
 
-from massively_duck.cluster import cluster
-from massively_duck.cluster.members import rebalanced
+from massively_duck.cluster import cluster, tables
+from massively_duck.cluster.members import Members, rebalanced
+from massively_duck.devices.memory import OutOfDeviceMemory
+from massively_duck.session import registry
 from tests.cluster import on_workers
 from tests.cluster.conftest import WORKERS, eventually
 
@@ -62,6 +64,35 @@ def test_an_added_file_is_loaded_by_one_worker(pair, tmp_path):
     pair.check(sql)
     eventually(lambda: sum(size for size, _ in held(pair, "k").values()) == 6500)
     assert sorted(hits > before[worker][1] for worker, (_, hits) in held(pair, "k").items()) == [False, True, True]
+
+
+def test_a_plan_does_not_outlast_the_cuts_of_its_shards(pair, tmp_path):
+    sql = f"select day, count(*) from '{tmp_path}/*.parquet' group by day"
+    for day in range(4):
+        write(pair, tmp_path / f"{day}.parquet", "range(8192)", f"{day} as day")
+        if day >= WORKERS - 1:
+            assert "Stage 2" not in pair.check(sql).steps[0]
+    pair.ours.unpin()
+    assert "Stage 2" in pair.check(sql).steps[0]
+
+
+def test_a_load_is_kept_though_a_file_is_added_meanwhile(pair, tmp_path, monkeypatch):
+    for number in range(6):
+        write(pair, tmp_path / f"{number}.parquet", "range(1000)")
+    sql, gather, loads = f"select sum(k) from '{tmp_path}/*.parquet'", Members.gather, []
+
+    def adding_a_file(members, futures, *others):
+        results = gather(members, futures, *others)
+        loads.append(len(futures))
+        if len(loads) == 1:
+            write(pair, tmp_path / "6.parquet", "range(10)")
+            pair.ours.cursor().explain(sql)
+        return results
+
+    monkeypatch.setattr(Members, "gather", adding_a_file)
+    pair.ours.sql(sql).fetchall()
+    pair.check(sql)
+    assert loads == [WORKERS, 1]
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
@@ -134,6 +165,41 @@ def test_pins_are_on_the_workers_and_unpinning_frees_them(client, pair, tmp_path
     pair.ours.unpin()
     assert pair.ours.resident().fetchall() == []
     assert list(client.run(on_workers.engines).values()) == [[0]] * WORKERS
+
+
+def test_a_pin_holds_after_a_write(pair, as_if_large):
+    pair.run("create table t as select i, i % 7 as k from range(3000) r(i)")
+    pair.ours.pin("t", ["k"])
+    for write_first in ("update t set k = 1", "insert into t values (1, 2)"):
+        pair.run(write_first)
+        pair.check("select k, sum(i) from t group by k")
+        assert set(pair.ours.resident().select('"column", pinned').fetchall()) == {("i", False), ("k", True)}
+
+
+def test_a_pin_that_one_worker_has_no_room_for_is_kept_by_none(open_pair, as_if_large):
+    pair = open_pair(memory_limit="100KB")
+    pair.run("create table t as select if(i < 40000, 0, hash(i)) as v from range(60000) r(i)")
+    with pytest.raises(OutOfDeviceMemory, match=r"On the worker at .* Pinning t needs"):
+        pair.ours.pin("t")
+    eventually(lambda: not held(pair, "v"))
+
+
+def test_the_shards_of_a_deleted_file_are_freed(pair, tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "REVIEW_AFTER", 0)
+    pair.ours._session.database.providers._until_review = 0
+    for name, columns in (("first", "i as gone"), ("second", "i")):
+        write(pair, tmp_path / f"{name}.parquet", "range(100)", columns)
+        pair.check(f"select sum(columns(*)) from '{tmp_path}/{name}.parquet'")
+        (tmp_path / f"{name}.parquet").unlink()
+    eventually(lambda: not held(pair, "gone"))
+
+
+def test_rows_that_the_client_has_no_room_to_send_are_left_to_duckdb(open_pair, monkeypatch):
+    monkeypatch.setattr(tables, "SENT_SHARE", 1e-9)
+    pair = open_pair()
+    pair.run("create table t as from range(30000) r(i)")
+    decision = pair.check("select sum(i) from t", "duckdb")
+    assert decision.reason == "out_of_memory" and "Sending t to the workers" in decision.detail
 
 
 @pytest.mark.parametrize(

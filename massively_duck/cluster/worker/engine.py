@@ -13,9 +13,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from massively_duck.cluster.arrow_sql import ArrowSql, TaskSql, as_exchanged
-from massively_duck.cluster.messages import Loaded, Report, Shard, ShardColumn, StageTask
+from massively_duck.cluster.messages import Loaded, Pins, Report, Shard, ShardColumn, StageTask
 from massively_duck.cluster.planning.stages import Stage
-from massively_duck.cluster.tasks import NOT_HELD
+from massively_duck.cluster.reasons import NOT_HELD
 from massively_duck.cluster.worker.sources import ONLY_VERSION, ShardSource
 from massively_duck.engine.background import DetachedEvaluator
 from massively_duck.engine.engine import Engine
@@ -30,6 +30,7 @@ from massively_duck.plan.query import Fragment, columns_read
 from massively_duck.plan.traverse import nodes
 from massively_duck.storage.column import Column, ResidentTable
 from massively_duck.storage.residency import ResidentRow
+from massively_duck.storage.table_loader import PinTooLarge
 
 MOST_PROGRAMS = 512
 
@@ -57,13 +58,14 @@ class WorkerEngine:
         self._prepared = lru_cache(MOST_PROGRAMS)(_prepare)
 
     def load(
-        self, shard: Shard, columns: Collection[str], rows: pa.Table | None, pins: bool, check: Callable[[], None]
+        self, shard: Shard, columns: Collection[str], rows: pa.Table | None, pins: Pins, check: Callable[[], None]
     ) -> Loaded:
         residency, source = self.engine.residency, ShardSource(shard, self.database, rows)
         self._shards[shard.name] = shard
         self.engine.prefetcher.start_device()
-        if pins:
-            residency.pin(source, columns, check)
+        if pins.columns:
+            with suppress(*() if pins.is_new else (PinTooLarge,)):
+                residency.pin(source, pins.columns, check)
         table = residency.load(source, ONLY_VERSION, columns, check)
         return Loaded(table.rows, {name: _summary(column) for name, column in table.columns.items()})
 
@@ -110,7 +112,7 @@ class WorkerEngine:
     def _compute(
         self, program: QueryProgram, tables: Mapping[TableName, ResidentTable], task: StageTask, sql: TaskSql
     ) -> Outcome:
-        """Under `auto` zone maps answer if they need read no row, and a plan that comes again is compiled meanwhile."""
+        """Under `auto` zone maps answer if they need read no row, and kernels are compiled in the background."""
         engine, is_auto, (fragment,) = self.engine, task.route == "auto", program.fragments
         by_zones = False
         if is_auto and fragment.zones is not None:
@@ -119,15 +121,25 @@ class WorkerEngine:
         if not (by_zones or engine.device.runs_kernels):
             raise NotAccelerated("no_device", engine.device.description)
         job, is_repeat = Job(program, [by_zones], task.values, sql), program.has_run
-        run = engine.start(job, tables, not (is_auto and (by_zones or engine.can_interpret)))
+        failure, program.failure = program.failure, None  # If compiling failed, a run that waits for it reports why.
         try:
-            (outcome,) = run.finish()
-        finally:
-            run.abandon()
-        if is_auto and is_repeat and outcome.tier == INTERPRETED and not program.is_compiling:
-            detached = DetachedEvaluator(sql, engine.prefetcher.background)
-            engine.prefetcher.compile_over(replace(job, evaluator=detached), tables)
+            run = engine.start(job, tables, not is_auto or (failure is not None and not engine.can_interpret))
+            try:
+                (outcome,) = run.finish()
+            finally:
+                run.abandon()
+        except NotAccelerated as refusal:
+            if refusal.reason == "compiling":
+                self._compile_later(job, tables)
+            raise
+        if is_auto and is_repeat and outcome.tier == INTERPRETED:
+            self._compile_later(job, tables)
         return outcome
+
+    def _compile_later(self, job: Job, tables: Mapping[TableName, ResidentTable]) -> None:
+        if not job.program.is_compiling:
+            detached = DetachedEvaluator(job.evaluator, self.engine.prefetcher.background)
+            self.engine.prefetcher.compile_over(replace(job, evaluator=detached), tables)
 
     def _shard(self, task: StageTask, table: TableName) -> Shard:
         if (shard := self._shards.get(task.shards[table])) is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -12,11 +13,13 @@ import duckdb
 import pyarrow as pa
 
 from massively_duck.cluster.arrow_sql import TaskSql
-from massively_duck.cluster.messages import Loaded, Rows, RowsOrRefusal, Shard, StageTask, joined
+from massively_duck.cluster.messages import Loaded, Pins, Rows, RowsOrRefusal, Shard, StageTask, joined
 from massively_duck.cluster.worker.engine import WorkerEngine
 from massively_duck.plan.decline import NotAccelerated
 
 WATCH_SECONDS = 0.05
+
+_watching: dict[threading.Thread, Host] = {}
 
 
 class Cancellation:
@@ -40,7 +43,9 @@ class Host:
         self._worker, self._lease, self._on_close = worker, worker.get_current_task(), on_close
         self._running: dict[str, Cancellation] = {}
         self._closing, self._is_open = threading.Lock(), True
-        threading.Thread(target=self._watch, name="massively-duck-watch", daemon=True).start()
+        thread = threading.Thread(target=self._watch, name="massively-duck-watch", daemon=True)
+        thread.start()
+        _watching[thread] = self
 
     @contextmanager
     def running(self, key: str) -> Iterator[Cancellation]:
@@ -51,7 +56,7 @@ class Host:
             del self._running[key]
 
     def load(
-        self, shard: Shard, columns: Collection[str], pins: bool, rows: pa.Table | None, cancellation: Cancellation
+        self, shard: Shard, columns: Collection[str], pins: Pins, rows: pa.Table | None, cancellation: Cancellation
     ) -> Loaded | NotAccelerated:
         try:
             return self.engine.load(shard, columns, rows, pins, cancellation.check)
@@ -102,7 +107,17 @@ class Host:
                     self.cancel(key)
             if self._state(self._lease) not in ("executing", "memory"):
                 self.close()
+        self.close()  # Waits for another thread's.
+        _watching.pop(threading.current_thread(), None)
 
     def _state(self, key: str) -> str | None:
         task = self._worker.state.tasks.get(key)
         return None if task is None else str(task.state)
+
+
+@atexit.register
+def _close_all() -> None:
+    """The process would abort if it ended while a thread was closing an engine's database."""
+    for thread, host in _watching.copy().items():
+        host.close()
+        thread.join()

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from massively_duck.cluster.arrow_sql import ArrowSql
 from massively_duck.cluster.messages import FileSlice, Shard
-from massively_duck.cluster.tasks import NOT_HELD
+from massively_duck.cluster.reasons import NOT_HELD
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName
 from massively_duck.plan.types import SqlType

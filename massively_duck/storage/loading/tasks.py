@@ -99,6 +99,9 @@ class LoadTasks:
     def in_background(self, table: TableName) -> bool:
         return any(task.background and task.table == table for task in self._tasks[:])
 
+    def any_in_background(self) -> bool:
+        return any(task.background for task in self._tasks[:])
+
     def stop(self, chosen: Callable[[LoadTask], bool]) -> None:
         """Stops the chosen tasks, and waits until those of other threads have ended."""
         if not self._tasks:
