@@ -17,9 +17,10 @@ from massively_duck.physical.selectivity import Selectivity, Shares, are_near
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.names import TableName
-from massively_duck.plan.operators import Join, Node
+from massively_duck.plan.operators import Join, Node, Scan
 from massively_duck.plan.passes import specialise
-from massively_duck.plan.traverse import contains
+from massively_duck.plan.statistics import Statistics
+from massively_duck.plan.traverse import contains, nodes
 from massively_duck.storage.column import ResidentTable
 from massively_duck.storage.statistics import TableStatistics
 
@@ -77,6 +78,18 @@ class FragmentPlans:
         self._columns: _Columns | None = None
         self._ranges: Ranges = {}
         self._last_feedback: Feedback | None = None
+        self._specialised: tuple[list[object], Node] | None = None  # And all that it depends on.
+
+    def specialised(self, statistics: Statistics) -> Node:
+        """The fragment with its joins in order. What the cost model has priced is then what is lowered."""
+        facts: list[object] = [statistics.values]
+        for node in nodes(self.root):
+            if isinstance(node, Scan):
+                facts += statistics.rows(node.table), [statistics.column(node.table, name) for _, name in node.columns]
+        last = self._specialised
+        if last is None or last[0] != facts:
+            last = self._specialised = facts, specialise(self.root, statistics)
+        return last[1]
 
     def variant(self, request: Request) -> Variant:
         """One that serves the request, made now if there is none. Raises `NotAccelerated`."""
@@ -89,7 +102,7 @@ class FragmentPlans:
                     if variant.plan.serves(values):
                         return variant
                     alike = alike or variant
-        root = alike.root if alike else specialise(self.root, TableStatistics(columns.layouts, values))
+        root = alike.root if alike else self.specialised(TableStatistics(columns.layouts, values))
         feedback = Feedback(alike.feedback if alike else None if columns.variants else self._last_feedback)
         plan, shares = self._lower(root, columns.layouts, feedback, request), columns.selectivity.shares(values)
         # A small plan beside a sensitive one must leave that one its constants.

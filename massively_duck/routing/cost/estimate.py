@@ -17,7 +17,6 @@ from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.garbage import with_deferred_collection
 from massively_duck.plan.names import TableName
 from massively_duck.plan.operators import Filter, Join
-from massively_duck.plan.passes import specialise
 from massively_duck.plan.query import QueryPlan
 from massively_duck.plan.traverse import contains
 from massively_duck.routing.cost import rates as fixed
@@ -117,7 +116,7 @@ def estimate_cost(
     straddling, prunable = zip(*(_zone_rows(fragment, facts, device) for fragment in program.fragments), strict=True)
     for fragment, rows in zip(program.fragments, straddling, strict=True):
         root = fragment.root
-        work = count_work(specialise(root, facts.statistics) if contains(root, Join) else root, facts)
+        work = count_work(fragment.plans.specialised(facts.statistics) if contains(root, Join) else root, facts)
         duckdb_ms += rates.duckdb_ms(work.units, work.largest_scan, threads)
         for name, columns in fragment.columns.items():
             source, scanned = facts.sources[name], facts.statistics.rows(name)
