@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from massively_duck.codegen.arguments import Array, Constant
@@ -44,6 +43,7 @@ _SCAN_SLOTS = 4
 _SINK_SIZE = 16  # A sink's state takes a register of the widest kind.
 _UNIFORM = frozenset({"literal", "scalar", "spilled"})
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", **{op: op for op in ("==", "!=", "+", "*", "&", "|", "^")}}
+_NO_REGISTER = Register(0, 0)
 _CONTROL = {name: number for number, name in enumerate(CONTROL)}
 _INSTRUCTIONS = [struct.Struct(f"{parts}I{32 - 4 * parts}x").pack for parts in range(9)]  # By the number of parts.
 
@@ -69,6 +69,8 @@ def assemble(program: Program, arguments: Sequence[object], shape: Shape, rows: 
 
 
 Part = Register | int
+# The register that holds the rows to go back to, and the instruction that jumps there if none is left.
+_Mask = tuple[Register, list[Part]]
 # Equal to an `opcodes.Signature`, and several times quicker to make.
 _Signature = tuple[str, Type | None, tuple[tuple[str, Type | str], ...]]
 
@@ -152,31 +154,38 @@ class _Assembler:
 
     def _block(self, body: list[Statement]) -> None:
         for statement in body:
-            match statement:
-                case Let(variable, value) | Declare(variable, value):
-                    register = self._value(value)
-                    is_shared = _source(value).op in ("mutable", "variable")
-                    if is_shared and "mutable" in (variable.op, _source(value).op):
-                        register = self._raw("move", UNSIGNED[register.size], [register])
-                    self._variables[variable] = register
-                case Assign(variable, value):
-                    self._assign(self._variables[variable], value)
-                case Store(array, position, value):
-                    self._store(array, position, value)
-                case Fail(condition, flag, check):
-                    with self._only_if(condition):
-                        self._store(flag, zero(U32), literal(check.value, U32))
-                case Do(Term("add_state", _, (sink, slot, *words))):
-                    slots, merges = self._value(slot), self._sinks[sink].words
-                    for place, (word, merge) in enumerate(zip(words, merges, strict=True)):
-                        self._control("accumulate", 0, slots, self._value(word), place, MERGES.index(merge))
-                case Do(call):
-                    self._emit(call.op, None, call.args)
-                case If(condition, inner):
-                    with self._only_if(condition):
-                        self._block(inner)
-                case Loop():
-                    self._loop(statement)
+            # A `match` that takes the fields apart would be a tenth of the time to assemble.
+            if type(statement) is Let or type(statement) is Declare:
+                variable, value = statement
+                register, op = self._value(value), _source(value).op
+                if op == "mutable" or (op == "variable" and variable.op == "mutable"):
+                    register = self._raw("move", UNSIGNED[register.size], [register])
+                self._variables[variable] = register
+            elif type(statement) is Store:
+                self._store(*statement)
+            elif type(statement) is Assign:
+                self._assign(self._variables[statement.variable], statement.value)
+            elif type(statement) is If:
+                mask = self._narrow(statement.condition)
+                self._block(statement.body)
+                self._widen(mask)
+            elif type(statement) is Fail:
+                mask = self._narrow(statement.condition)
+                self._store(statement.flag, zero(U32), literal(statement.check.value, U32))
+                self._widen(mask)
+            elif type(statement) is Do:
+                self._call(statement.call)
+            else:
+                self._loop(cast("Loop", statement))
+
+    def _call(self, call: Term) -> None:
+        if call.op != "add_state":
+            self._emit(call.op, None, call.args)
+            return
+        sink, slot, *words = call.args
+        slots, merges = self._value(slot), self._sinks[sink].words
+        for place, (word, merge) in enumerate(zip(words, merges, strict=True)):
+            self._control("accumulate", 0, slots, self._value(word), place, MERGES.index(merge))
 
     def _assign(self, target: Register, value: Term) -> None:
         source = self._value(value)
@@ -188,29 +197,26 @@ class _Assembler:
         operands = ("array", kind), ("register", index.type), ("register", kind)
         self._instruction(("store", None, operands), [self._slot(array), self._value(index), self._value(value)])
 
-    @contextmanager
-    def _masked(self) -> Iterator[None]:
-        saved = self._register(1)
+    def _narrow(self, condition: Term) -> _Mask:
+        """What is written until `_widen` acts only on the rows for which the condition holds."""
+        holds, saved = self._value(condition), self._register(1)
         self._control("save", saved)
-        yield
+        return saved, self._control("narrow", 0, holds)
+
+    def _widen(self, mask: _Mask) -> None:
+        saved, branch = mask
+        branch[1] = len(self._code)
         self._control("restore", 0, saved)
 
-    @contextmanager
-    def _only_if(self, condition: Term) -> Iterator[None]:
-        holds = self._value(condition)
-        with self._masked():
-            branch = self._control("narrow", 0, holds)
-            yield
-            branch[1] = len(self._code)
-
     def _loop(self, loop: Loop) -> None:
-        with self._masked():
-            start = len(self._code)
-            branch = self._control("narrow", 0, self._value(loop.condition))
-            self._block([*loop.body, *loop.steps])
-            self._control("jump", start)
-            branch[1] = len(self._code)
-            self._loops.append((start, len(self._code)))
+        saved = self._register(1)
+        self._control("save", saved)
+        start = len(self._code)
+        branch = self._control("narrow", 0, self._value(loop.condition))
+        self._block([*loop.body, *loop.steps])
+        self._control("jump", start)
+        self._loops.append((start, len(self._code)))
+        self._widen((saved, branch))
 
     # Terms
 
@@ -221,11 +227,12 @@ class _Assembler:
         stored = UNSIGNED[kind.size]
         if op in _UNIFORM:
             return self._instruction(("move", stored, (("uniform", stored),)), [self._slot(term)])
-        if op in ("load", "scanned"):
-            array, indexes = args[0], list(map(_index, args[1:]))
-            operands = ("array", stored), *(("register", index.type) for index in indexes)
-            signature = (op, stored, operands)
-            return self._instruction(signature, [self._slot(array), *map(self._value, indexes)])
+        if op == "scanned":
+            return self._instruction((op, stored, (("array", stored),)), [self._slot(args[0])])
+        if op == "load":
+            index = _index(args[1])
+            operands = ("array", stored), ("register", index.type)
+            return self._instruction((op, stored, operands), [self._slot(args[0]), self._value(index)])
         if op == "select":
             return self._select(term)
         if op == "convert":
@@ -263,8 +270,9 @@ class _Assembler:
         else:
             result = self._register(stored.size)
         for arm_condition, arm in arms:
-            with self._only_if(arm_condition):
-                self._assign(result, arm)
+            mask = self._narrow(arm_condition)
+            self._assign(result, arm)
+            self._widen(mask)
         return result
 
     # Instructions
@@ -273,18 +281,24 @@ class _Assembler:
         """With `are_uniform`, operands after the first are read in place where they are the same for all rows."""
         operands: list[tuple[str, Type | str]] = []
         parts: list[Part] = []
-        for place, arg in enumerate(args):
-            kind = UNSIGNED[arg.type.size] if op in SIGNLESS and arg.type.is_signed else arg.type
-            if arg.op == "sink":
+        is_signless = op in SIGNLESS
+        for arg in args:
+            form, kind = arg.op, arg.type
+            if is_signless and kind.is_signed:
+                kind = UNSIGNED[kind.size]
+            if form == "variable":
+                operands.append(("register", kind))
+                parts.append(self._variables[arg])
+            elif form == "sink":
                 operands.append(("sink", self._sinks[arg].kind))
                 parts.append(self._variables[arg])
-            elif arg.op in ("array", "view") or (are_uniform and place and (arg.op in _UNIFORM or op == "open")):
-                operands.append(("array" if arg.op in ("array", "view") else "uniform", kind))
+            elif form in ("array", "view") or (are_uniform and parts and (form in _UNIFORM or op == "open")):
+                operands.append(("array" if form in ("array", "view") else "uniform", kind))
                 parts.append(self._slot(arg))
             else:
                 operands.append(("register", kind))
                 parts.append(self._value(arg))
-        if result is not None and op in SIGNLESS and result.is_signed:
+        if result is not None and is_signless and result.is_signed:
             result = UNSIGNED[result.size]
         return self._instruction((op, result, tuple(operands)), parts)
 
@@ -292,23 +306,27 @@ class _Assembler:
         return self._instruction((op, kind, (("register", kind),) * len(parts)), parts, target)
 
     def _instruction(self, signature: _Signature, parts: Sequence[Part], target: Register | None = None) -> Register:
-        if target is None:
-            result = signature[1]
-            target = Register(0, 0) if result is None else self._register(result.size)
-        self._append([self._opcodes[signature], target, *parts])
+        here, result = len(self._code), signature[1]
+        if target is not None:
+            target.last = here
+        elif result is None:
+            target = _NO_REGISTER
+        else:
+            self._registers.append(target := Register(result.size, here))
+        for part in parts:
+            if type(part) is Register:
+                part.last = here
+        self._code.append([self._opcodes[signature], target, *parts])
         return target
 
     def _control(self, name: str, target: Part = 0, *parts: Part) -> list[Part]:
         """The instruction, whose second part may be set later to the place to jump to."""
-        return self._append([_CONTROL[name], target, *parts])
-
-    def _append(self, parts: list[Part]) -> list[Part]:
-        here = len(self._code)
-        for part in parts:
+        here, instruction = len(self._code), [_CONTROL[name], target, *parts]
+        for part in instruction:
             if type(part) is Register:
                 part.last = here
-        self._code.append(parts)
-        return parts
+        self._code.append(instruction)
+        return instruction
 
     def _register(self, size: int) -> Register:
         self._registers.append(register := Register(size, len(self._code)))
