@@ -32,7 +32,12 @@ _Question = ctypes.CFUNCTYPE(ctypes.c_int)
 _SORT_PIECE_ROWS = 2**21
 # A pass of the radix sort starts its threads twice, and writes to as many places at once as a core's cache holds.
 _SORTED_ROWS_A_CORE, _MOST_DIGIT_BITS = 2**16, 11
-_SURVEY, _COUNT_DIGITS, _SCATTER = range(3)  # See host_sort.cpp.
+_SURVEY, _SET_ASIDE, _COUNT_DIGITS, _SCATTER = range(4)  # See host_sort.cpp.
+_Rows = tuple[NDArray[Any], NDArray[np.uint64]]  # Keys, and their old positions.
+
+
+def _sorting_blocks(rows: int, cores: int) -> int:
+    return max(min(cores, core_count(), rows // _SORTED_ROWS_A_CORE), 1)
 
 
 def _with_shim(source: str) -> str:
@@ -104,31 +109,45 @@ class _CoreStream(HostStream):
             self._sort_in_pieces(values)
             return
         positions = host_view(order.slice(0, 8 * rows)).view(np.uint64)
-        self._radix_sort(values, positions, max(min(cores, core_count(), rows // _SORTED_ROWS_A_CORE), 1))
+        self._radix_sort(values, positions, cores)
 
-    def _radix_sort(self, keys: NDArray[Any], order: NDArray[np.uint64], blocks: int) -> None:
-        """Least significant digit first, over only the bits in which the keys differ."""
-        old, new = (keys, order), (np.empty_like(keys), np.empty_like(order))
+    def _radix_sort(self, keys: NDArray[Any], order: NDArray[np.uint64], cores: int) -> None:
+        """Least significant digit first, over only the bits in which the keys differ.
 
-        def run(job: int, table: NDArray[np.uint64], shift: int, new_order: NDArray[np.uint64]) -> None:
-            arrays = (each.ctypes.data for each in (old[0], new[0], old[1], new_order, table))
-            arguments = struct.pack("5P5Q", *arrays, len(keys), keys.itemsize, job, shift, table.shape[1])
-            self._run("sort", self._runner.sort_with_order, arguments, blocks, 1, 0)
-
-        found = np.zeros((blocks, 2), np.uint64)
-        run(_SURVEY, found, 0, order)
-        varying = int(np.bitwise_or.reduce(found[:, 0])) if found[:, 1].any() else 0
+        The rows that a filter has dropped have the greatest key, and are set aside before that.
+        """
+        found = np.zeros((_sorting_blocks(len(keys), cores), 4), np.uint64)
+        self._sort_pass(_SURVEY, (keys, order), (keys, order), found)
+        if not found[:, 3].any():
+            return
+        ever_set, ever_clear = np.bitwise_or.reduce(found[:, :2]).tolist()
+        varying, rows = ever_set & ever_clear, int(found[:, 2].sum())
+        home = keys[:rows], order[:rows]
+        old, new = home, (np.empty_like(home[0]), np.empty_like(home[1]))
+        if rows < len(keys):
+            lesser_before = found[:, 2].cumsum() - found[:, 2]
+            rows_before = np.arange(len(found), dtype=np.uint64) * len(keys) // len(found)
+            starts = np.column_stack([rows + rows_before - lesser_before, lesser_before])
+            self._sort_pass(_SET_ASIDE, (keys, order), new, starts)
+            keys[rows:], old, new = np.iinfo(keys.dtype).max, new, old
+        blocks = _sorting_blocks(rows, cores)
         while varying:
             shift = (varying & -varying).bit_length() - 1
             left = varying.bit_length() - shift
             bits = math.ceil(left / math.ceil(left / _MOST_DIGIT_BITS))
             counts = np.zeros((blocks, 1 << bits), np.uint64)
-            run(_COUNT_DIGITS, counts, shift, new[1])
+            self._sort_pass(_COUNT_DIGITS, old, new, counts, shift)
             ends = counts.T.cumsum().reshape(-1, blocks).T
-            run(_SCATTER, np.ascontiguousarray(ends - counts), shift, new[1])
+            self._sort_pass(_SCATTER, old, new, np.ascontiguousarray(ends - counts), shift)
             old, new, varying = new, old, varying >> shift + bits << shift + bits
-        if old[0] is not keys:
-            keys[:], order[:] = old
+        if old is not home:
+            keys[:rows], order[:rows] = old
+
+    def _sort_pass(self, job: int, old: _Rows, new: _Rows, table: NDArray[np.uint64], shift: int = 0) -> None:
+        """`table` has a row for each block."""
+        arrays = (each.ctypes.data for each in (old[0], new[0], old[1], new[1], table))
+        arguments = struct.pack("5P5Q", *arrays, len(old[0]), old[0].itemsize, job, shift, table.shape[1])
+        self._run("sort", self._runner.sort_with_order, arguments, len(table), 1, 0)
 
     def _sort_in_pieces(self, values: NDArray[Any]) -> None:
         _check(self)

@@ -2,7 +2,7 @@
 
 typedef unsigned long long u64;
 
-enum SortJob { SURVEY, COUNT_DIGITS, SCATTER };
+enum SortJob { SURVEY, SET_ASIDE, COUNT_DIGITS, SCATTER };
 
 // `table` has `digits` words for each block.
 struct SortArgs { void *keys, *new_keys; u64 *order, *new_order, *table, rows, key_bytes, job, shift, digits; };
@@ -19,11 +19,26 @@ template <class Key> static void sort_pass(const SortArgs a, Block* block) {
   const Key* keys = (const Key*)a.keys;
   u64* own = a.table + block->block.x * a.digits;
   if (a.job == SURVEY) {
-    u64 varying = 0, descents = 0;
+    // Of the keys below the greatest: the bits that are ever set, those that are ever clear, and their number.
+    u64 set = 0, clear = 0, lesser = 0, descents = 0;
     each_row(block, a.rows, [&](u64 row) {
-      a.new_order[row] = row, varying |= keys[row] ^ keys[0], descents += row && keys[row - 1] > keys[row];
+      const Key key = keys[row];
+      const u64 is_lesser = key != (Key)-1;
+      a.order[row] = row, descents += row && keys[row - 1] > key;
+      set |= key & -is_lesser, clear |= (Key)~key, lesser += is_lesser;
     });
-    own[0] = varying, own[1] = descents;
+    own[0] = set, own[1] = clear, own[2] = lesser, own[3] = descents;
+  } else if (a.job == SET_ASIDE) {
+    // A row with the greatest key gets its final place, and any other goes to the new arrays. No branch tells which.
+    Key unused;
+    u64 next[] = {own[0], own[1]};
+    Key* const key_arrays[] = {&unused, (Key*)a.new_keys};
+    u64* const orders[] = {a.order, a.new_order};
+    each_row(block, a.rows, [&](u64 row) {
+      const u64 is_lesser = keys[row] != (Key)-1, to = next[0] ^ ((next[0] ^ next[1]) & -is_lesser);
+      key_arrays[is_lesser][to & -is_lesser] = keys[row], orders[is_lesser][to] = row;
+      next[0] += 1 - is_lesser, next[1] += is_lesser;
+    });
   } else if (a.job == COUNT_DIGITS) {
     each_row(block, a.rows, [&](u64 row) { own[keys[row] >> a.shift & (a.digits - 1)]++; });
   } else {

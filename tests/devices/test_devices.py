@@ -59,11 +59,13 @@ def test_a_launch_is_checked_against_the_kernels_parameters(opened):
 
 @pytest.mark.parametrize("dtype", [np.dtype("u4"), np.dtype("u8")])
 @pytest.mark.parametrize("spread", ["none", "low", "high", "all"])
-def test_sorting_is_stable_and_in_place(opened, monkeypatch, dtype, spread):
+@pytest.mark.parametrize("dropped", [0, 0.6, 1])
+def test_sorting_is_stable_and_in_place(opened, monkeypatch, dtype, spread, dropped):
     monkeypatch.setattr(cpu, "_SORT_PIECE_ROWS", 300)
     monkeypatch.setattr(cpu, "_SORTED_ROWS_A_CORE", 300)
     step = {"none": 0, "low": 1, "high": 2**26, "all": np.iinfo(dtype).max // 49}[spread]
     keys = np.random.default_rng(1).integers(0, 50, 5000).astype(dtype) * dtype.type(step)
+    keys[np.random.default_rng(2).random(len(keys)) < dropped] = np.iinfo(dtype).max
     stream, order = opened.stream(), opened.allocate(8 * len(keys))
     with_order, alone = uploaded(opened, stream, keys), uploaded(opened, stream, keys)
     stream.sort(with_order, dtype, len(keys), order, cores=3)
