@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from massively_duck.cluster.cluster import Arrangement, ClusterPlan, ClusterProgram
     from massively_duck.cluster.tables import Need
 
-# Measured over loopback. Feedback corrects a query's total for a slower network.
-ROUND_MS = 4.0  # From the client through the scheduler to a worker and back, or from one stage to the next.
-GRAPH_MS = 12.0  # Having the scheduler take a graph of tasks, which a query needs if its workers exchange rows.
-TASK_MS = 1.0  # The scheduler handles one task at a time.
-MOVED_BYTE_NS = 8.0  # Hashed, sent, and read by the next stage, on each worker side by side.
+# Measured over loopback; see docs/cluster.md. Feedback corrects a query's total for a slower network.
+ROUND_MS = 10.0  # From the client through the scheduler to a worker and back, or from one stage to the next.
+GRAPH_MS = 10.0  # Having the scheduler take a graph of tasks, which a query needs if its workers exchange rows.
+TASK_MS = 1.5  # The scheduler handles one task at a time.
+MOVED_BYTE_NS = 16.0  # On one core: hashed, sent, and merged by the next stage.
 SENT_VALUE_NS = 10.0  # From the client, on top of its export.
 
 
@@ -39,7 +39,7 @@ def cluster_ms(
     workers, rates, partitions = arrangement.workers, conditions.rates, len(arrangement.workers)
     share = max(Counter(workers).values()) / partitions
     facts = TableFacts(sources, {}, {}, {}, plan.statistics, plan.has_statistics)
-    rounds, total_ms = 1, 0.0
+    rounds, total_ms, threads = 1, 0.0, min(each.threads for each in workers)
     for fragment, staged in zip(program.fragments, plan.fragments, strict=True):
         work = count_work(
             specialise(fragment.root, plan.statistics) if contains(fragment.root, Join) else fragment.root, facts
@@ -48,7 +48,7 @@ def cluster_ms(
             rates.kernel_ms(work.kernel_units, work.largest_scan * share, each.threads, each.device)
             for each in set(workers)
         )
-        total_ms += share * moved_bytes(staged.stages, partitions) * MOVED_BYTE_NS / 1e6
+        total_ms += share * moved_bytes(staged.stages, partitions) * MOVED_BYTE_NS / 1e6 / threads
         remote = [stage for stage in staged.stages if not stage.on_client]
         for stage in remote:
             total_ms += TASK_MS * (1 if stage.is_single else partitions) * (1 + partitions * (stage.exchange == "hash"))
