@@ -2,7 +2,8 @@
 
 Each thread writes, alters and drops a table of its own, and asks queries of ever new shapes over it and over shared
 ones. A plain database is given the same statements, and every answer is compared. Between rounds, when no statement
-runs, the memory is measured: once the bounded caches are full it must grow no more.
+runs, the memory is measured: once the bounded caches are full it must grow no more. They take
+over 10,000 statements to fill, so a much shorter run may fail on growth.
 """
 
 import argparse
