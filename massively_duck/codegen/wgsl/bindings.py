@@ -20,8 +20,13 @@ def start_shader(fields: Sequence[Field], capabilities: Capabilities) -> ShaderB
 
 
 def check_loops(shader: ShaderBuilder, failed: Owner) -> str:
-    """The kernel's last statement. This also declares `give_up`, which raises the run's flag in `failed`."""
-    store = shader.linker.use("store32", failed)
+    """The kernel's last statement. This also declares the functions of the run's flags in `failed`.
+
+    The first word is the check that has fired, and the second says that a hash table was too full.
+    """
+    store, load = (shader.linker.use(name, failed) for name in ("store32", "load32"))
+    shader.linker.lines.append(f"fn void_run() {{ {store}(1u, 1u); }}")
+    shader.linker.lines.append(f"fn is_run_void() -> bool {{ return {load}(1u) != 0u; }}")
     shader.linker.lines.append(f"fn give_up(check: u32) {{ {store}(0u, check); }}")
     shader.linker.lines.append(f"const OVERFLOW = {Check.OVERFLOW.value}u;")
     return f"if (!{shader.linker.use('were_loops_whole')}()) {{ give_up({Check.LOOP_TOO_LONG.value}u); }}"

@@ -29,6 +29,8 @@ fn find_key__A(slots: u32, stride: u32, key: u64) -> u32 {
   var slot = home_slot(mix_u64(key), slots);
   var seen = load64__A(slot * stride);
   for (var probes = 1u; seen != 0lu && seen != wanted && probes < MAX_PROBES; probes++) {
+    // In a table that is full, every search for an absent key would go to the end, which could trip the watchdog.
+    if (probes == 16u && is_run_void()) { break; }
     slot = slot_after(slot, slots);
     seen = load64__A(slot * stride);
   }
@@ -106,7 +108,10 @@ var<workgroup> group_keys__S: array<atomic<u32>, 1>;
 
 @if(inserter) fn finish__S() {
   if (keys_added__S != 0u) { atomicAdd(&group_keys__S[0], keys_added__S); }
-  if (is_full__S) { store32__B(1u, 1u); }
+  if (is_full__S) {
+    store32__B(1u, 1u);
+    void_run();
+  }
   workgroupBarrier();
   if (thread == 0u) { atomic_add32__B(0u, atomicLoad(&group_keys__S[0])); }
 }

@@ -18,7 +18,7 @@ THREADS, TILE = 256, 8
 # A kernel finds a byte of an array by a 32-bit offset.
 _MOST_ARRAY_BYTES = 2**32 - 2**10
 # Of a workgroup's memory, this much is kept for its counters.
-_COUNTER_BYTES = 256
+_COUNTER_BYTES = 2048
 # Metal has 31 buffers a kernel, of which one holds the arguments and one the others' lengths.
 _METAL_BINDINGS, _METAL_SHARED_BYTES = 29, 32 * 2**10
 # What WebGPU promises of every adapter.
