@@ -19,10 +19,10 @@ THREADS, TILE = 256, 8
 _MOST_ARRAY_BYTES = 2**32 - 2**10
 # Of a workgroup's memory, this much is kept for its counters.
 _COUNTER_BYTES = 2048
+# A typical last-level cache of a CPU. WebGPU does not tell a GPU's.
+_CORES_CACHE_BYTES = 2**23
 # Metal has 31 buffers a kernel, of which one holds the arguments and one the others' lengths.
 _METAL_BINDINGS, _METAL_SHARED_BYTES = 29, 32 * 2**10
-# What WebGPU promises of every adapter.
-_LEAST_BINDING_BYTES = 128 * 2**20
 
 
 class Pace(NamedTuple):
@@ -72,7 +72,6 @@ class Adapter(NamedTuple):
             doubles=False,
             wide_atomics=False,
             bindings=min(self.bindings, _METAL_BINDINGS),
-            binding_bytes=min(self.binding_bytes, 8 * _LEAST_BINDING_BYTES),
             shared_bytes=min(self.shared_bytes, _METAL_SHARED_BYTES),
             most_threads=THREADS,  # Metal allows a kernel fewer threads the more registers it needs.
         )
@@ -80,7 +79,8 @@ class Adapter(NamedTuple):
     @property
     def shape(self) -> Shape:
         wide_threads = 2 * THREADS if self.most_threads >= 2 * THREADS and not self.is_software else THREADS
-        return Shape(THREADS, wide_threads, TILE, PACES[self.kind].blocks // 8, self.shared_bytes - _COUNTER_BYTES)
+        shared_bytes, cache_bytes = self.shared_bytes - _COUNTER_BYTES, _CORES_CACHE_BYTES * self.is_software
+        return Shape(THREADS, wide_threads, TILE, PACES[self.kind].blocks // 8, shared_bytes, cache_bytes)
 
     @property
     def capabilities(self) -> Capabilities:
