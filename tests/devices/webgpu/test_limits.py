@@ -1,5 +1,6 @@
 """Adapters' limits, made small enough to meet with little data."""
 
+import re
 import threading
 import time
 
@@ -8,6 +9,7 @@ import pytest
 
 from massively_duck.devices.webgpu import adapters
 from massively_duck.devices.webgpu.queue import CommandQueue
+from massively_duck.physical import hash_tables
 from tests.devices.webgpu.modes import ONE_MODE
 from tests.oracle import Pair
 
@@ -118,3 +120,13 @@ def test_an_interrupt_ends_a_run_between_submissions(webgpu, pace, monkeypatch):
             pair.ours.execute(sql).fetchall()
         assert len(submitted) < 10
         pair.check(sql)
+
+
+def test_hash_tables_that_fill_grow(webgpu, monkeypatch):
+    monkeypatch.setattr(hash_tables, "_FIRST_SLOTS_ON_A_GPU", 2**10)
+    with Pair(webgpu) as pair:
+        pair.run("create table t as select hash(i % 1500) >> 2 k, hash(i) >> 2 other from range(3000) r(i)")
+        sql = "select k, count(*) from t where k not in (select other from t where other % 2 = 0) group by k"
+        assert pair.check(sql).kernels >= 3
+        slots = [int(each.replace(",", "")) for each in re.findall(r"([\d,]+) (?:hashed )?slots", str(pair.check(sql)))]
+        assert len(slots) == 2 and min(slots) > 2**10

@@ -3,7 +3,7 @@
 The software adapter takes about 0.3 s to compile a kernel, so it runs a share unless pytest is given `--all-webgpu`.
 """
 
-import zlib
+import itertools
 from random import Random
 
 import pytest
@@ -20,6 +20,13 @@ from tests.test_sql_cases import SCRIPTS, run_script
 
 SCALE = 0.01
 SUITES = {suite: suite_queries(suite, SCALE) for suite in ("lineitem", "groupby", "tpch")}
+# The share of the cases, without and with `portable`. Each kind of hand-written loop is in one of them.
+SHARES = [
+    "group_every_cardinality join_kinds overflow_expression_raises quantile_integers string_like_escapes "
+    "topk_ties_and_offset window_range_null_keys",
+    "distinct_mixed_aggregates float_nan_is_greatest join_duplicate_and_null_keys narrow_full_int64 topk_nulls_last",
+]
+assert {script.stem for script in SCRIPTS} >= {name for share in SHARES for name in share.split()}
 
 
 @pytest.fixture
@@ -28,46 +35,44 @@ def device(webgpu):
 
 
 @pytest.fixture
-def is_chosen(request, device):
-    """Whether something is among the one in so many that run, or half as many with Metal's features only."""
+def runs_all(request, device):
+    return request.config.getoption("--all-webgpu") or not device.adapter.is_software
 
-    def is_chosen(name, one_in):
-        if request.config.getoption("--all-webgpu") or not device.adapter.is_software:
-            return True
-        is_portable = device.name.endswith("portable")
-        return zlib.crc32(name.encode()) % (one_in * (1 + is_portable)) == 1 - is_portable
 
-    return is_chosen
+@pytest.fixture
+def is_portable(device):
+    return device.name.endswith("portable")
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
-def test_case(script, device, is_chosen):
-    if not is_chosen(script.stem, 12):
+def test_case(script, device, runs_all, is_portable):
+    if not (runs_all or script.stem in SHARES[is_portable].split()):
         pytest.skip("It runs with --all-webgpu.")
     opposite = {"webgpu"} if device.capabilities.bindings > 31 else {"webgpu", "portable"}
     run_script(script, device.name, "kernel", opposite=opposite)
 
 
 @pytest.mark.parametrize("suite", SUITES)
-def test_benchmark(suite, device, is_chosen, bench_data):
+def test_benchmark(suite, device, runs_all, is_portable, bench_data):
     """Those that do not run are still planned, which raises every decline."""
+    drawn = Random(is_portable).sample(SUITES[suite], 2)
     with Pair(device.name) as pair:
         for connection in (pair.plain, pair.ours):
             create_tables(connection, tables_read(SUITES[suite], SCALE), Options(bench_data, scale=SCALE))
         for query in SUITES[suite]:
             decision = pair.ours.explain(query.sql)
             assert decision.route == "kernel", f"{query.name}\n{decision}"
-            for sql in (query.sql, *query.variants[:2]) if is_chosen(query.name, 6) else ():
+            for sql in (query.sql, *query.variants[:2]) if runs_all or query in drawn else ():
                 pair.check(sql)
 
 
-def test_generated(device, is_chosen):
-    draw, total = Random(device.name.endswith("portable")), Tally()
-    for family, forms in FAMILIES.items():
-        for number, sizes in enumerate((MEDIUM_SIZES, LARGE_SIZES, MEDIUM_SIZES, SMALL_SIZES) * 2):
-            trial = steps(draw.choice(forms), Random(draw.random()), [draw.choice(sizes)], runs=3)
-            if is_chosen(f"{family} {number}", 8):
-                total.add(run_trial(trial, device.name, "kernel", False))
+def test_generated(device, runs_all, is_portable):
+    draw, total = Random(is_portable), Tally()
+    trials = list(itertools.product(FAMILIES.values(), (MEDIUM_SIZES, LARGE_SIZES, SMALL_SIZES)))
+    for forms, sizes in trials if runs_all else draw.sample(trials, 2 if is_portable else 4):
+        total.add(
+            run_trial(steps(draw.choice(forms), draw, [draw.choice(sizes)], runs=3), device.name, "kernel", False)
+        )
     assert not total.failures, "\n".join(total.failures)
     assert total.endings["kernel"] >= (total.endings.total() - total.endings["raised"]) / 2 > 0, total.endings
 
