@@ -138,7 +138,8 @@ def test_an_interrupted_query_is_the_last_one(pair, monkeypatch):
         raise KeyboardInterrupt
 
     pair.check(SERVED, "zonemap")
-    monkeypatch.setattr(pair.ours._session.database, "start", interrupt)
+    database = pair.ours._session.database
+    monkeypatch.setattr(database, "paths", database.paths._replace(start=interrupt))
     with pytest.raises(KeyboardInterrupt):
         pair.ours.execute("SELECT min(v) FROM t")
     assert (pair.ours.last_decision.sql, pair.ours.last_decision.reason) == ("SELECT min(v) FROM t", "interrupted")

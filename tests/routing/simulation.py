@@ -56,7 +56,7 @@ class Simulation:
         self.starting_ms = None if machine.is_gpu else 0.0
         residency = SimpleNamespace(column_cache=None, loading=lambda name: any(load[1] == name for load in self.loads))
         residency.credit = lambda *arguments: None
-        engine = SimpleNamespace(residency=residency, device=machine, prefetcher=None)
+        engine = SimpleNamespace(residency=residency, device=machine, asked_device="auto", prefetcher=None)
         self.learner = learner = Learner(engine, PlanningAllowance(0, HostLimits()))
         learner.calibrator.measure_if_due = lambda query_ms: None
         self.chooser = Chooser(learner.corrections, learner.load_credits, learner.compile_credits, learner.funds)

@@ -65,6 +65,7 @@ def test_a_gpu_loads_for_new_queries_and_ahead_of_them(interpreting, monkeypatch
 
     pair = interpreting
     monkeypatch.setattr(payback, "STALL_MS", 0.01)
+    monkeypatch.setattr(payback, "LEVERAGE", 1000.0)  # So that it does not matter how quick DuckDB happens to be.
     monkeypatch.setattr(Router, "worth_planning", lambda *arguments: True)
     monkeypatch.setattr(PlanningAllowance, "covers_background", lambda *arguments: True)
     router = pair.ours._session.database.router
