@@ -3,16 +3,21 @@
 
 // Writes those bytes of a word that lie among the target's `nbytes`. No other kernel runs meanwhile.
 fn write_within__A(word: u32, x: u32, nbytes: u32) {
-  let start = a.target0.x & 3u;
+  let at = 4u * word - (a.target0.x & 3u);
+  if (at < nbytes && nbytes - at >= 4u) {
+    store32__A(word, x);
+    return;
+  }
   var mask = 0u;
   for (var b = 0u; b < 4u; b++) {
-    if (4u * word + b - start < nbytes) { mask |= 0xFFu << (8u * b); }
+    if (at + b < nbytes) { mask |= 0xFFu << (8u * b); }
   }
   store32__A(word, (x & mask) | (load32__A(word) & ~mask));
 }
 
 fn fill__K(group: u32, groups: u32) {
-  for (var word = a.first_tile + group * THREADS + thread; word < a.end_tile; word += groups * THREADS) {
+  let end = min(a.end_tile * a.line_words, a.words);
+  for (var word = a.first_tile * a.line_words + group * THREADS + thread; word < end; word += groups * THREADS) {
     write_within__T(word, a.pattern, a.nbytes);
   }
 }

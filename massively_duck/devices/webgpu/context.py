@@ -75,13 +75,23 @@ class Context:
             raise failure(f"{self._description} failed: {cause}.") from None
 
     def allocate(self, nbytes: int) -> Memory:
-        self.free_dropped()
         nbytes = -(-max(nbytes, 1) // ALIGNMENT) * ALIGNMENT
-        with self.calling():
-            buffer = self.device.create_buffer(size=nbytes, usage="STORAGE|COPY_SRC|COPY_DST")
+        if (buffer := self._take_dropped(nbytes)) is None:
+            self.free_dropped()
+            with self.calling():
+                buffer = self.device.create_buffer(size=nbytes, usage="STORAGE|COPY_SRC|COPY_DST")
         memory = Memory(next(self._numbers), buffer, nbytes, self._dropped)
         self._memories[memory.number] = memory
         return memory
+
+    def _take_dropped(self, nbytes: int) -> Any:
+        """A repeated sort asks for the same sizes, and a new buffer must come from the driver and be cleared."""
+        for buffer in self._dropped.copy():
+            if buffer.size == nbytes:
+                with contextlib.suppress(ValueError):  # Another thread has taken it.
+                    self._dropped.remove(buffer)
+                    return buffer
+        return None
 
     def find(self, address: int) -> tuple[Memory, int]:
         """The memory that an address lies in, and the offset."""

@@ -45,6 +45,8 @@ def _run(
     """The arrays that the kernel wrote, which are named by their letters and start as zeros."""
     given, *written = buffers = [device.allocate(nbytes) for nbytes in (numbers.nbytes, *sizes.values())]
     stream.upload(given, numbers)
+    for buffer in written:
+        stream.fill(buffer, 0)
     arrays = {f"array{letter}": (letter, None if letter == "B" else 1) for letter in ("I", *sizes)}
     shader = fixed_shader(name, device.capabilities, arrays, {"rows": "u32"}, *traits)
     arguments: list[Argument] = [*(Array(buffer, 0) for buffer in buffers), len(numbers)]

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from massively_duck.devices.webgpu.context import ALIGNMENT, Context, Memory
+from massively_duck.machine import core_count
 
 # A submission's arguments lie in one uniform buffer.
 _ARGUMENT_BYTES = 2**16
 # The buffer through which bytes come back grows from the one size to about the other, as it is found too small.
 _FIRST_INBOX_BYTES, _FULL_INBOX_BYTES = 2**18, 2**26
+# Copying so much into new pages takes one thread milliseconds, which repays starting another.
+_BYTES_A_THREAD = 2**23
 
 
 class _Dispatch(NamedTuple):
@@ -115,13 +119,22 @@ class CommandQueue:
             inbox.map_sync("READ_NOSYNC", 0, used)  # Plain READ would first make an empty submission.
             mapped = inbox.read_mapped(0, used, copy=False)
             for start, array in reads:
-                array[:] = np.frombuffer(mapped, np.uint8, len(array), start)
+                _copy_out(array, np.frombuffer(mapped, np.uint8, len(array), start))
             inbox.unmap()
         self._inbox, self._is_busy = inbox, False
 
     def discard(self) -> None:
         """Drops what has not been submitted."""
         self._commands, self._values, self._reads, self._inbox_used, self.rows = [], bytearray(), [], 0, 0
+
+
+def _copy_out(array: NDArray[np.uint8], mapped: NDArray[np.uint8]) -> None:
+    if len(array) < 2 * _BYTES_A_THREAD:
+        array[:] = mapped
+        return
+    threads = min(len(array) // _BYTES_A_THREAD, core_count())
+    with ThreadPoolExecutor(threads, "massively-duck-read") as pool:
+        list(pool.map(np.copyto, np.array_split(array, threads), np.array_split(mapped, threads)))
 
 
 def _encoded(encoder: Any, commands: list[_Dispatch | Callable[[Any], None]]) -> Any:

@@ -23,6 +23,10 @@ from massively_duck.devices.webgpu.shader import Shader
 _BYTE = np.dtype("u1")
 # The most that one upload or read moves through the host's memory.
 _PIECE_BYTES = 2**26
+# WebGPU's own clearing may run on a copy engine, which is far slower than a large GPU's memory.
+_CLEARED_BY_SHADER_BYTES = 2**25
+# In the pace of submissions, filling this many words counts as visiting one row.
+_LINE_WORDS = 16
 # A turn waits for memory, so one thread takes a few tenths of a second for these.
 _MOST_TURNS = 2**18
 # Nothing stops what has been submitted, so a long run waits after this many submissions and looks for an interrupt.
@@ -67,7 +71,7 @@ class WebGpuStream(Stream):
         self.recode(target.slice(whole, rest), _BYTE, source.slice(whole, rest), _BYTE, rest)
 
     def fill(self, buffer: Buffer, byte: int) -> None:
-        if byte or (buffer.address | buffer.nbytes) % 4:
+        if byte or (buffer.address | buffer.nbytes) % 4 or buffer.nbytes >= _CLEARED_BY_SHADER_BYTES:
             self._fill(buffer, byte * 0x01010101)
         elif buffer.nbytes:
             self._queue.clear(*self._context.find(buffer.address), buffer.nbytes)
@@ -76,7 +80,8 @@ class WebGpuStream(Stream):
         step = self._capabilities.binding_bytes // 2
         for at in range(0, buffer.nbytes, step):
             part = buffer.slice(at, min(step, buffer.nbytes - at))
-            self._run(stream_shaders.fill(self._capabilities), [part], _words(part), part.nbytes, pattern)
+            scalars = -(-_words(part) // _LINE_WORDS), _LINE_WORDS, _words(part), part.nbytes, pattern
+            self.launch(self._prepared(stream_shaders.fill(self._capabilities), [part], *scalars))
 
     def recode(
         self,
@@ -105,7 +110,7 @@ class WebGpuStream(Stream):
             )
             arrays = [written, read, nulls.slice(at, count) if nulls else read, table if table and table_rows else read]
             scalars = _words(written), count, *widths, int(nulls is not None), table_rows
-            self._run(shader, arrays, *scalars, int(multiply) % 2**64, int(add) % 2**64)
+            self.launch(self._prepared(shader, arrays, *scalars, int(multiply) % 2**64, int(add) % 2**64))
 
     def sort(self, keys: Buffer, dtype: np.dtype[Any], rows: int, order: Buffer | None = None, cores: int = 1) -> None:
         if rows == 0:
@@ -119,16 +124,18 @@ class WebGpuStream(Stream):
         counts = device.allocate(4 * stream_shaders.DIGITS * (spans + 1))
         pairs = [[each, device.allocate(each.nbytes)] for each in moved]
         shaders = stream_shaders.sort_pass(self._capabilities, dtype.itemsize, key_pages, order_pages)
-        # The passes are even in number, so the keys end where they began.
-        for shift in range(0, 8 * dtype.itemsize, 8):
-            for shader in shaders:
-                self._run(shader, [*pairs[0], counts, *(pairs[1] if order_pages else ())], rows, spans, shift)
-            pairs = [pair[::-1] for pair in pairs]
+        ways = [[*pairs[0][::way], counts, *(pairs[1][::way] if order_pages else ())] for way in (1, -1)]
+        passes = [[self._prepared(shader, arrays, rows, spans, 0) for shader in shaders] for arrays in ways]
+        # The passes are even in number, so the keys end where they began. The last argument is the digit's shift.
+        for digit in range(dtype.itemsize):
+            for launch in passes[digit % 2]:
+                launch.setter(-1)(8 * digit)
+                self.launch(launch)
 
-    def _run(self, shader: Shader, arrays: list[Buffer], *scalars: int) -> None:
+    def _prepared(self, shader: Shader, arrays: list[Buffer], *scalars: int) -> Launch:
         device, arguments = self._device, list[Argument]([*(Array(each, 0) for each in arrays), *scalars])
         blocks = self._pace.blocks if shader.extent is not None else min(self._pace.blocks, stream_shaders.DIGITS)
-        self.launch(device.prepare(device.compile(shader).result(), arguments, blocks, THREADS))
+        return device.prepare(device.compile(shader).result(), arguments, blocks, THREADS)
 
     def launch(self, launch: Launch) -> None:
         assert isinstance(launch, ShaderLaunch)

@@ -40,7 +40,7 @@ def fixed_shader(
 
 @functools.cache
 def fill(capabilities: Capabilities) -> Shader:
-    scalars = dict.fromkeys(("words", "nbytes", "pattern"), "u32")
+    scalars = dict.fromkeys(("lines", "line_words", "words", "nbytes", "pattern"), "u32")
     return fixed_shader("fill", capabilities, {"target0": ("T", None)}, scalars)
 
 

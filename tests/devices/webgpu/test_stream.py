@@ -8,6 +8,8 @@ import pytest
 from massively_duck.devices.choose import open_device
 from massively_duck.devices.host import HostMemory
 from massively_duck.devices.memory import DeviceError
+from massively_duck.devices.webgpu import queue
+from massively_duck.devices.webgpu import stream as streams
 from tests.devices.webgpu.modes import ONE_MODE
 
 pytestmark = pytest.mark.parametrize("webgpu", ONE_MODE, indirect=True)
@@ -66,6 +68,25 @@ def test_a_sort_is_stable(device, dtype, with_order, rows):
     stream.sort(keys, values.dtype, rows, order)
     assert np.array_equal(stream.download(keys).view(dtype), np.sort(values))
     assert order is None or np.array_equal(stream.download(order).view("u8"), np.argsort(values, kind="stable"))
+
+
+def test_a_repeated_sort_makes_no_new_buffer(device, monkeypatch):
+    stream, keys, order = device.stream(), device.allocate(4000), device.allocate(8000)
+    for values in np.random.default_rng(6).integers(0, 2**32, (2, 1000), "u4"):
+        stream.upload(keys, values)
+        stream.sort(keys, values.dtype, len(values), order)
+        assert np.array_equal(stream.download(order).view("u8"), np.argsort(values, kind="stable"))
+        monkeypatch.setattr(device.context.device, "create_buffer", lambda **_: pytest.fail("A buffer was made."))
+
+
+def test_large_clears_and_reads_touch_just_their_bytes(device, monkeypatch):
+    monkeypatch.setattr(streams, "_CLEARED_BY_SHADER_BYTES", 2**20)
+    monkeypatch.setattr(queue, "_BYTES_A_THREAD", 2**19)
+    stream, values = device.stream(), np.random.default_rng(7).integers(1, 256, 2**21 + 5, "u1")
+    stream.upload(buffer := device.allocate(len(values)), values)
+    stream.fill(buffer.slice(260, 2**20 + 12), 0)
+    values[260 : 2**20 + 272] = 0
+    assert np.array_equal(stream.download(buffer), values)
 
 
 def test_a_queued_command_keeps_its_memory_and_a_late_one_is_refused(device):
