@@ -65,7 +65,10 @@ def test_a_gpu_loads_for_new_queries_and_ahead_of_them(interpreting, monkeypatch
 
     pair = interpreting
     monkeypatch.setattr(payback, "STALL_MS", 0.01)
-    monkeypatch.setattr(payback, "LEVERAGE", 1000.0)  # So that it does not matter how quick DuckDB happens to be.
+    # The gain is a GPU's, however quick DuckDB is on this machine.
+    monkeypatch.setattr(payback, "LEVERAGE", 1000.0)
+    monkeypatch.setattr(rates.Rates, "kernel_ms", lambda *arguments: 0.01)
+    monkeypatch.setattr(rates, "SETUP_MS", 0.01)
     monkeypatch.setattr(Router, "worth_planning", lambda *arguments: True)
     monkeypatch.setattr(PlanningAllowance, "covers_background", lambda *arguments: True)
     router = pair.ours._session.database.router
