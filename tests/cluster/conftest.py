@@ -1,6 +1,7 @@
 import os
 import time
 
+import dask
 import pytest
 
 import massively_duck
@@ -15,7 +16,9 @@ WORKERS = 3
 @pytest.fixture(scope="package")
 def client():
     """Real worker processes, over loopback. Even idle they take a fifth of a core, so they end with this folder."""
-    with massively_duck.local_cluster(WORKERS, 1) as client:
+    # Dask gives a worker up for good if it is down 15 s after any of its deaths, and the tests kill them often.
+    patience = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patience, massively_duck.local_cluster(WORKERS, 1) as client:
         yield client
 
 
