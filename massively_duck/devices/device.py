@@ -47,11 +47,11 @@ class Capabilities(NamedTuple):
     binding_bytes: int = 2**62
     array_bytes: int = 2**62  # Of one allocation.
     cuts_loops_short: bool = False  # So a kernel must check that it has not.
-
-    @property
-    def takes_cpp(self) -> bool:
-        """Only then has it the interpreter, and the kernels that encode columns and make arrays."""
-        return self.language == "cpp"
+    interprets: bool = True  # So a plan can run before its kernels are compiled.
+    encodes_columns: bool = True  # Otherwise the host does.
+    makes_arrays: bool = True  # For `arrays()`. Otherwise they are made from a result on the host.
+    library_functions: bool = True  # C's logarithms, powers and trigonometry.
+    takes_any_program: bool = True  # Otherwise any plan may be declined as it is rendered, as for its bindings.
 
 
 @dataclass(frozen=True, slots=True)

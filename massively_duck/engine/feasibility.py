@@ -187,7 +187,7 @@ class FeasibilityChecker:
         return False
 
     def _is_always_served(self, statement: Feasibility) -> bool:
-        return statement.dependence is None and (statement.by_zones or self._device.capabilities.takes_cpp)
+        return statement.dependence is None and (statement.by_zones or self._device.capabilities.takes_any_program)
 
     def _can_ask_later(self, statement: Feasibility, sources: Mapping[TableName, Source]) -> bool:
         return all(

@@ -153,7 +153,7 @@ class FragmentRun:
             )
         variant.last_ms = ms
         variant.wants_refit = variant.refits < MOST_REFITS and not variant.feedback.suits(plan.guards)
-        keep = self._keeper(arrays) if arrays is not None and workspace.device.capabilities.takes_cpp else None
+        keep = self._keeper(arrays) if arrays is not None and workspace.device.capabilities.makes_arrays else None
         outcome = buffer.outcome(workspace, counts, keep)
         outcome.plan, outcome.tier = plan, INTERPRETED if buffer.is_interpreted else COMPILED
         return outcome

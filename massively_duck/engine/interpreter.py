@@ -34,7 +34,7 @@ class Interpreter:
         self.forced_tier = os.environ.get(TIER_VARIABLE) or None
         if self.forced_tier not in (None, INTERPRETED, COMPILED):
             raise ValueError(f"{TIER_VARIABLE} must be {INTERPRETED!r} or {COMPILED!r}, not {self.forced_tier!r}.")
-        if not device.capabilities.takes_cpp:
+        if not device.capabilities.interprets:
             self.forced_tier = COMPILED
         self.is_ready = self.forced_tier == INTERPRETED
         self._device = device

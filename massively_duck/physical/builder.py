@@ -94,7 +94,7 @@ class PlanBuilder:
         if len(guards) > MOST_GUARDS:
             raise NotAccelerated("too_large", "The plan has more operators than one run can count for.")
         steps, assumptions = tuple(self.steps), tuple(self._assumptions)
-        if not self.target.capabilities.takes_cpp:
+        if self.target.capabilities.language == "wgsl":
             steps = as_shaders(steps, self.target, self.failure_flag)
         return PhysicalPlan(steps, guards, assumptions, self.failure_flag, result, tuple(self.scans))
 

@@ -92,6 +92,11 @@ class Adapter(NamedTuple):
             1 << self.binding_bytes.bit_length() - 1,
             min(self.buffer_bytes // 256 * 256, _MOST_ARRAY_BYTES),
             cuts_loops_short=self.is_software,
+            interprets=False,
+            encodes_columns=False,
+            makes_arrays=False,
+            library_functions=False,
+            takes_any_program=False,
         )
 
 

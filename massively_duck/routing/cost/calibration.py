@@ -178,7 +178,7 @@ def measure_gpu(device: Device) -> dict[str, float]:
     source, target, stream = device.allocate(nbytes), device.allocate(nbytes), device.stream()
     staged, blocks = device.staging(STAGING_BYTES), 8 * shape.multiprocessors
     capabilities = device.capabilities
-    probe = _FP64 if capabilities.takes_cpp else fp64_probe(_FP64, capabilities, shape.threads)
+    probe = _FP64 if capabilities.language == "cpp" else fp64_probe(_FP64, capabilities, shape.threads)
     rounds = FP64_ROUNDS if capabilities.doubles else FP64_ROUNDS // INTEGER_FP64_SLOWDOWN
     launch = device.prepare(device.compile(probe).result(), (Array(target, 1), 0.5, rounds), blocks, shape.threads)
 

@@ -33,8 +33,8 @@ class StatementKernels:
         return may_lack(call) or self._lacks_library(call)
 
     def _lacks_library(self, call: Call) -> bool:
-        """Only C++ has C's mathematical functions."""
-        return call.name in LIBRARY_FUNCTIONS and not self._session.database.engine.device.capabilities.takes_cpp
+        engine = self._session.database.engine
+        return call.name in LIBRARY_FUNCTIONS and not engine.device.capabilities.library_functions
 
     def lack(self, call: Call, table: TableName, names: Mapping[Ref, str]) -> bool:
         scan = Scan(table, tuple((ref, name) for ref, name in names.items() if ref in call.refs))

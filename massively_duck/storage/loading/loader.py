@@ -76,7 +76,7 @@ class Loader:
         """Encodes the source's rows as chunks, and returns how many rows it has in all."""
         expected, types, rows = source.estimated_rows(), source.columns, read.skip
         device = self._placement.device
-        if device.is_gpu and expected - rows >= ON_DEVICE_FROM_ROWS and device.capabilities.takes_cpp:
+        if device.is_gpu and expected - rows >= ON_DEVICE_FROM_ROWS and device.capabilities.encodes_columns:
             self._kernel = device.compile(ENCODE)
             self._size_slabs(DEVICE_SLAB_ROWS, DEVICE_SLAB_BYTES)
         for name, old in read.columns.items():
