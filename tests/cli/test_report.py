@@ -2,7 +2,6 @@ import json
 from xml.etree import ElementTree
 
 import pytest
-from IPython.core.formatters import DisplayFormatter
 
 import massively_duck
 from massively_duck.cli.bench import runner
@@ -64,7 +63,7 @@ def test_a_log_in_the_browser(cli, log, browser):
 
 
 def test_a_decision_displays_as_a_table_in_the_notebooks_colours(browser):
-    formatter, ink = DisplayFormatter(), "rgb(240, 240, 240)"
+    formatter, ink = pytest.importorskip("IPython.core.formatters").DisplayFormatter(), "rgb(240, 240, 240)"
     sql = f"select k as \"{MARKUP}\", sum(v) from t where k::varchar <> '{MARKUP}' group by k"
     with massively_duck.connect(device="emulator", route="kernel", strict=True) as con:
         con.execute("create table t as select i % 2 as k, i as v from range(100) r(i)")

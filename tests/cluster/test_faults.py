@@ -123,10 +123,15 @@ def test_a_path_that_a_worker_cannot_read(client, open_pair, tmp_path, caplog):
 
 
 def test_a_worker_that_runs_out_of_memory(open_pair):
-    pair = open_pair(memory_limit="100KB")
-    pair.run(TABLE)
-    decision = pair.check("select k, i, count(*) from t group by all", "duckdb")
+    """Columns can be streamed and groups computed in partitions, but a window's rows must fit on the device."""
+    sql = "select i, k, i + k, rank() over (partition by i order by k) from t order by i"
+    roomy, cramped = open_pair(), open_pair(memory_limit="200KB")  # A worker has 10,000 rows of 32 bytes or more.
+    for pair in (roomy, cramped):
+        pair.run(TABLE)
+    assert roomy.check(sql).workers == WORKERS
+    decision = cramped.check(sql, "duckdb")
     assert decision.reason == "out_of_memory" and "On the worker at" in decision.detail
+    assert len(cramped.ours.resident().select("worker").distinct().fetchall()) == WORKERS  # The loads did fit.
 
 
 @pytest.mark.parametrize("sql", [SCAN, EXCHANGE])
