@@ -59,8 +59,8 @@ def connect(
         "memory_limit": memory_limit,
         "decision_log": decision_log,
         "column_cache": column_cache,
+        "cluster": cluster,
     }
-    given["cluster"] = cluster
     options = _resolve(route=route, strict=strict, **given)
     raw = original.connect(database, read_only, config or {})
     if raw is _plain_default(database):
@@ -136,8 +136,8 @@ def load(
         "memory_limit": memory_limit,
         "decision_log": decision_log,
         "column_cache": column_cache,
+        "cluster": cluster,
     }
-    given["cluster"] = cluster
     options = _resolve(route=route, strict=strict, **given)
     accelerated: Any = connection if type(connection) is Connection else _wrap(connection, options, background=False)  # type: ignore[comparison-overlap]
     session = accelerated._session

@@ -32,7 +32,7 @@ from massively_duck.sources.batches import BATCH_ROWS
 from massively_duck.sources.connection import ArrowRows, CountedConnection
 from massively_duck.sources.frozen import FrozenFrames
 from massively_duck.sources.statement_counter import StatementCounter
-from massively_duck.storage.encoding.unpack import as_numpy, contiguous, physical_values, valid_rows
+from massively_duck.storage.encoding.unpack import as_numpy, contiguous, convert, physical_values, valid_rows
 
 # A thread partitions so many rows at a time, which stay in its cache.
 SPLIT_ROWS = 1 << 19
@@ -63,11 +63,8 @@ class ArrowSql:
         self._root.close()
 
     def _statements(self, settings: tuple[tuple[str, str], ...]) -> list[str]:
-        listed = ", ".join(f"current_setting({quote_text(name)})::VARCHAR" for name, _ in settings)
         with closing(self._root.cursor()) as cursor:
-            (present,) = cursor.rows(f"SELECT {listed}") if settings else [()]
-        changed = (pair for pair, value in zip(settings, present, strict=True) if pair[1] != (value or ""))
-        return [f"SET SESSION {quote_name(name)} = {quote_text(value)}" for name, value in changed]
+            return [f"SET SESSION {quote_name(name)} = {quote_text(value)}" for name, value in cursor.unmet(settings)]
 
 
 class TaskSql:
@@ -81,10 +78,7 @@ class TaskSql:
 
     def evaluate(self, select_list: str, domain: pa.Table | None = None) -> pa.Table:
         with self._database.cursor(self.settings.of_expressions) as cursor:
-            if domain is None:
-                return cursor.arrow(f"SELECT {select_list}")
-            handle = cursor.hold(ArrowRows(domain, BATCH_ROWS))
-            return cursor.arrow(f"SELECT {select_list} FROM {quote_name(handle.name)} AS domain")
+            return cursor.evaluate(select_list, domain)
 
     def run(self, stage: Stage, inputs: Mapping[TableName, pa.Table], values: ParameterValues) -> pa.Table:
         """The rows of a stage that reads nothing but its inputs."""
@@ -153,13 +147,10 @@ def _as_type(column: pa.ChunkedArray, kind: SqlType) -> pa.ChunkedArray:
         return column
     if kind.name not in _SPELT_OTHERWISE:
         raise NotAccelerated("render", f"A stage gave {column.type} in place of {kind.sql}.")
-    parts = [chunk.slice(at, BATCH_ROWS) for chunk in column.chunks for at in range(0, len(chunk), BATCH_ROWS)]
     if kind.name == "UUID":
-        return pa.chunked_array(
-            [to_arrow(physical_values(part, kind), _nulls(part), kind) for part in parts], kind.arrow
-        )
-    decoded = (part.dictionary_decode() if pa.types.is_dictionary(part.type) else part for part in parts)
-    return pa.chunked_array([part.cast(kind.arrow) for part in decoded], kind.arrow)
+        parts = [to_arrow(physical_values(part, kind), _nulls(part), kind) for part in column.chunks if len(part)]
+        return pa.chunked_array(parts, kind.arrow)
+    return convert(column, kind.arrow, BATCH_ROWS, 1)
 
 
 def _nulls(array: pa.Array) -> np.typing.NDArray[np.bool_] | None:

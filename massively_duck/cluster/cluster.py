@@ -25,6 +25,7 @@ from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.names import TableName
+from massively_duck.plan.passes import specialise
 from massively_duck.plan.query import Fragment
 from massively_duck.plan.statistics import ColumnStatistics, CopiedStatistics
 from massively_duck.sources.source import Source, Version
@@ -216,9 +217,9 @@ class Cluster:
             if need.is_sharded:
                 sharded[name] = {column for column in need.columns if shards and is_divided_by(shards, column)}
         statistics = CopiedStatistics(rows, columns, values)
+        roots = (specialise(each.root, statistics) for each in program.fragments)
         staged = [
-            StagedFragment(distribute(each.root, statistics, sharded, len(workers), program.gathers))
-            for each in program.fragments
+            StagedFragment(root, distribute(root, statistics, sharded, len(workers), program.gathers)) for root in roots
         ]
         plan = program.plan = ClusterPlan(arrangement.key, statistics, names, staged)
         return plan

@@ -25,13 +25,14 @@ from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.names import TableName
+from massively_duck.plan.operators import Node
 
 
 class StagedFragment:
-    """A fragment's stages, ready to be sent. Workers keep what they make of each under its key."""
+    """A specialised fragment and its stages, ready to be sent. Workers keep what they make of each under its key."""
 
-    def __init__(self, stages: Sequence[Stage]) -> None:
-        self.stages = stages
+    def __init__(self, root: Node, stages: Sequence[Stage]) -> None:
+        self.root, self.stages = root, stages
         self.keys = [secrets.token_hex(8) for _ in stages]
         self.pickled = [b"" if stage.on_client else pickle.dumps(stage) for stage in stages]
 

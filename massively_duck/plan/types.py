@@ -146,3 +146,8 @@ TIMESTAMPTZ = SqlType("TIMESTAMPTZ")
 VARCHAR = SqlType("VARCHAR")
 INTERVAL = SqlType("INTERVAL")
 NULL = SqlType('"NULL"')
+
+
+def exact_sum_type(term: SqlType) -> SqlType:
+    """What `sum` gives for an integer or a decimal."""
+    return SqlType("DECIMAL", 38, term.scale) if term.name == "DECIMAL" else HUGEINT

@@ -11,7 +11,7 @@ from massively_duck.routing.cost.estimate import CostEstimate
 from massively_duck.routing.cost.table_facts import Columns
 from massively_duck.routing.credits import CompileCredits, LoadCredits
 from massively_duck.routing.decision import CLUSTER, DUCKDB, KERNEL, ZONEMAP, Decision, milliseconds
-from massively_duck.routing.feedback import LOADING, RETRY_AFTER, SETUP, Corrections, RouteFeedback
+from massively_duck.routing.feedback import LOADING, SETUP, Corrections, RouteFeedback
 from massively_duck.routing.payback import GPU_START_MS, LEVERAGE, RISK_SHARE, Funds, runs_until_due
 
 # A pin promises many queries, so one of them waits for the compiler if this many would repay it, by a clear margin.
@@ -126,10 +126,9 @@ class Chooser:
         overruled = None
         if hoped not in (best, DUCKDB) and not estimate.missing and run_ms[hoped] + proof_ms < times[best]:
             overruled = hoped
-            loss_ms = max(times[hoped] - times[best], times[best] / 2)
             # Kernels that only their own times keep out have run before, though perhaps for another plan.
             may_retry = hoped == ZONEMAP or kernels.is_compiled or self._compile_credits.has_bought(columns)
-            if feedback.passed_over_ms > RETRY_AFTER * loss_ms and may_retry:
+            if feedback.is_retry_due(times[hoped], times[best]) and may_retry:
                 return Choice(hoped, "retry", hoped)
 
         if best == DUCKDB:
@@ -140,8 +139,7 @@ class Chooser:
         if estimate.missing:
             case = self._case(feedback, columns, estimate, times, proof_ms, kernels, best)
             return self._go_on_from_earlier_processes(case) or self._load_or_go_without(case)
-        is_doubted = LEAST_DOUBTED_MS < duckdb_ms < DOUBT * times[best] and DUCKDB not in feedback.samples
-        if is_doubted and feedback.factors.get(best, 1.0) > DOUBT:
+        if is_doubted(feedback, best, times[best], duckdb_ms):
             return Choice(DUCKDB, "retry", DUCKDB)
         if best == KERNEL and not (kernels.is_compiled and kernels.has_run):
             return self._compile_or_go_without(self._case(feedback, columns, estimate, times, proof_ms, kernels, best))
@@ -289,6 +287,12 @@ class Chooser:
             compile_price_ms=0.0 if runs else compile_price_ms,
             loaded_ms=loaded_ms if is_repeat or not needs_compiler else case.quick_ms,
         )
+
+
+def is_doubted(feedback: RouteFeedback, route: str, own_ms: float, duckdb_ms: float) -> bool:
+    """Whether the route has been so much slower than estimated that DuckDB is worth timing."""
+    is_close = LEAST_DOUBTED_MS < duckdb_ms < DOUBT * own_ms and DUCKDB not in feedback.samples
+    return is_close and feedback.factors.get(route, 1.0) > DOUBT
 
 
 _NAMES = {ZONEMAP: "zone maps", KERNEL: "kernels", DUCKDB: "DuckDB", CLUSTER: "the cluster"}

@@ -46,6 +46,10 @@ class RouteFeedback:
             self.factors[route] = factor * change
             self.samples[route] = deque((ratio * change for ratio in samples.copy()), SAMPLES_KEPT)
 
+    def is_retry_due(self, own_ms: float, rival_ms: float) -> bool:
+        """Whether a route that its observed `own_ms` keep out has been passed over for long enough."""
+        return self.passed_over_ms > RETRY_AFTER * max(own_ms - rival_ms, rival_ms / 2)
+
     def forget(self, route: str) -> None:
         self.factors.pop(route, None)
         self.samples.pop(route, None)

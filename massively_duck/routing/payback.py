@@ -50,7 +50,7 @@ class Funds:
         typical_ms = self._typical(saving_ms)
         price_ms = GPU_START_MS * STALL_MS / (STALL_MS + typical_ms)
         due_ms = price_ms / LEVERAGE if typical_ms > STALL_MS else price_ms / RISK_SHARE
-        return _more_runs(due_ms - self._device_credit_ms, saving_ms)
+        return more_runs(due_ms - self._device_credit_ms, saving_ms)
 
     def _typical(self, saving_ms: float) -> float:
         before_ms = self._typical_saving_ms or saving_ms
@@ -64,12 +64,12 @@ def runs_until_due(
 
     Each takes `run_ms`, of which the work would save `saving_ms`. Work that has failed to pay before `is_wary`.
     """
-    earned = _more_runs(price_ms - credit_ms, saving_ms)
-    early = earned if is_wary else _more_runs(price_ms / LEVERAGE - credit_ms, saving_ms)
-    funded = max(early, _more_runs(price_ms - funds_ms, RISK_SHARE * run_ms))
+    earned = more_runs(price_ms - credit_ms, saving_ms)
+    early = earned if is_wary else more_runs(price_ms / LEVERAGE - credit_ms, saving_ms)
+    funded = max(early, more_runs(price_ms - funds_ms, RISK_SHARE * run_ms))
     return min(earned, funded) if price_ms <= QUICK_PAYBACK_RUNS * saving_ms else funded
 
 
-def _more_runs(owed_ms: float, each_ms: float) -> int:
+def more_runs(owed_ms: float, each_ms: float) -> int:
     """The query at hand is about to go without too, so it counts."""
     return max(math.ceil(owed_ms / each_ms) - 1, 0)

@@ -146,7 +146,7 @@ class Router:
 
         It lowers the plan, and runs, loads, compiles and credits nothing.
         """
-        decision = Decision(query.sql, DUCKDB, "", "", describe=query.prepared.plan.describe)
+        decision = undecided(query)
         try:
             estimate = self.estimate(query)
             choice = self.choose(query, estimate, decision)
@@ -253,6 +253,11 @@ class Router:
             # Other constants might be served, but finding out means lowering again, so it waits as after a fault.
             job.program.record_failure(without_traceback(decline), started)
             raise
+
+
+def undecided(query: PlannedQuery) -> Decision:
+    """A decision for a router to fill in. Until then, DuckDB answers."""
+    return Decision(query.sql, DUCKDB, "", "", describe=query.prepared.plan.describe)
 
 
 def route_to_check(query: PlannedQuery, estimate: CostEstimate, choice: Choice) -> str | None:

@@ -16,6 +16,7 @@ from massively_duck.routing.cost.estimate import CostEstimate
 from massively_duck.routing.decision import CLUSTER, DUCKDB, KERNEL, Decision
 from massively_duck.routing.learning import Observation
 from massively_duck.routing.query import PlannedQuery
+from massively_duck.routing.router import undecided
 from massively_duck.session.execution import Execution, ExecutionResult, observe
 
 # Under `auto` the workers are given so many times DuckDB's estimate, and this time beyond. They may have other work.
@@ -29,7 +30,7 @@ class ClusterExecution:
 
     def __init__(self, router: ClusterRouter, query: PlannedQuery) -> None:
         self._router, self._query, self._began = router, query, perf_counter()
-        self._decision = _undecided(query)
+        self._decision = undecided(query)
         self._local: Execution | None = None
         self._estimate: CostEstimate | None = None
         self._choice: ClusterChoice | None = None
@@ -96,7 +97,7 @@ class ClusterExecution:
         priced = router.price(query, arrange(), estimate) if outcome.load_ms else None
         decision.steps = priced.steps if priced else decision.steps
         prepared.program.failure = None
-        router.credit(choice)
+        router.settle(choice)
         router.router.allowance.earn(choice.saving_ms)
         if not (outcome.load_ms or decision.compile_ms or was_disturbed):
             ratio = (perf_counter() - started) * 1e3 / choice.model_ms
@@ -118,7 +119,7 @@ class ClusterExecution:
 
 def observe_on_cluster(router: ClusterRouter, query: PlannedQuery, duckdb_ms: float | None = None) -> Decision:
     """As `observe`."""
-    decision = _undecided(query)
+    decision = undecided(query)
     try:
         estimate = router.router.estimate(query)
         if duckdb_ms is not None:
@@ -138,7 +139,7 @@ def observe_on_cluster(router: ClusterRouter, query: PlannedQuery, duckdb_ms: fl
 
 def explain_on_cluster(router: ClusterRouter, query: PlannedQuery) -> Decision:
     """As `Router.explain`."""
-    decision = _undecided(query)
+    decision = undecided(query)
     try:
         if router.choose(query, router.router.estimate(query), decision) is None:
             local = router.router.explain(query)
@@ -151,14 +152,10 @@ def explain_on_cluster(router: ClusterRouter, query: PlannedQuery) -> Decision:
     return decision
 
 
-def _undecided(query: PlannedQuery) -> Decision:
-    return Decision(query.sql, DUCKDB, "", "", describe=query.prepared.plan.describe)
-
-
 def _prefetch(router: ClusterRouter, query: PlannedQuery, choice: ClusterChoice) -> None:
     engine, program, started = router.router.engine, query.prepared.program, perf_counter()
-    router.credit(choice)
-    for need, _ in choice.missing if choice.reason == "loading" else ():
+    router.settle(choice)
+    for need in choice.lacking if choice.reason == "loading" else ():
         if need.source.background and not engine.residency.loading(need.source.name):
             router.cluster.load_later(
                 need,

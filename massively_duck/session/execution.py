@@ -21,7 +21,7 @@ from massively_duck.routing.cost.estimate import CostEstimate
 from massively_duck.routing.decision import DUCKDB, KERNEL, ZONEMAP, Decision
 from massively_duck.routing.learning import Observation
 from massively_duck.routing.query import PlannedQuery
-from massively_duck.routing.router import Router, job_of, route_to_check
+from massively_duck.routing.router import Router, job_of, route_to_check, undecided
 from massively_duck.session.prefetching import load_ahead, prefetch
 from massively_duck.storage.column import ResidentTable
 
@@ -40,7 +40,7 @@ def observe(router: Router, query: PlannedQuery, duckdb_ms: float | None = None)
     Any thread may call it. It runs nothing, waits for nothing and proves no source, so it needs no connection of the
     caller's. Without `duckdb_ms` the estimate stands in. The decision is complete, and is not added to the history.
     """
-    decision = Decision(query.sql, DUCKDB, "", "", describe=query.prepared.plan.describe)
+    decision = undecided(query)
     try:
         estimate = router.estimate(query)
         choice = router.choose(query, estimate, decision, duckdb_ms)
@@ -75,7 +75,7 @@ class Execution:
     def __init__(self, router: Router, query: PlannedQuery) -> None:
         self.is_running = False
         self._router, self._query, self._began = router, query, perf_counter()
-        self._decision = Decision(query.sql, DUCKDB, "", "", describe=query.prepared.plan.describe)
+        self._decision = undecided(query)
         self._estimate: CostEstimate | None = None
         self._refusal: NotAccelerated | None = None
         self._run: QueryRun | None = None

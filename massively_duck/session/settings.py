@@ -12,8 +12,8 @@ import duckdb
 
 from massively_duck.machine import HostLimits
 from massively_duck.plan.evaluator import Settings
-from massively_duck.plan.names import quote_name, quote_text
-from massively_duck.sources.connection import ArrowRows, CountedConnection
+from massively_duck.plan.names import quote_text
+from massively_duck.sources.connection import CountedConnection
 from massively_duck.sources.freshness.database import Freshness
 from massively_duck.sources.freshness.tracker import Tracker
 
@@ -92,15 +92,10 @@ class CursorEvaluator:
         self._interrupted = interrupted
 
     def evaluate(self, select_list: str, domain: pa.Table | None = None) -> pa.Table:
-        from massively_duck.sources.batches import BATCH_ROWS  # It imports PyArrow.
-
         with closing(self._freshness.open_cursor()) as connection:
             for statement in self.environment.set_up:
                 connection.rows(statement)
-            if domain is None:
-                return connection.arrow(f"SELECT {select_list}")
-            handle = connection.hold(ArrowRows(domain, BATCH_ROWS))
-            return connection.arrow(f"SELECT {select_list} FROM {quote_name(handle.name)} AS domain")
+            return connection.evaluate(select_list, domain)
 
     def check_interrupt(self) -> None:
         if self._interrupted.is_set():

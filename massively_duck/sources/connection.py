@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from types import FunctionType
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from massively_duck import native
+from massively_duck.plan.names import quote_name, quote_text
 from massively_duck.sources.frozen import FrozenFrames
 from massively_duck.sources.statement_counter import StatementCounter
 
@@ -113,6 +114,21 @@ class CountedConnection:
 
     def arrow(self, sql: str, batch_size: int = 131_072) -> pa.Table:
         return self.submit(sql, None, "arrow", batch_size).arrow_table()
+
+    def evaluate(self, select_list: str, domain: pa.Table | None) -> pa.Table:
+        """As `Evaluator.evaluate`, under this connection's settings."""
+        from massively_duck.sources.batches import BATCH_ROWS  # It imports PyArrow.
+
+        if domain is None:
+            return self.arrow(f"SELECT {select_list}")
+        handle = self.hold(ArrowRows(domain, BATCH_ROWS))
+        return self.arrow(f"SELECT {select_list} FROM {quote_name(handle.name)} AS domain")
+
+    def unmet(self, settings: Collection[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Those of these names and values that this connection does not have."""
+        listed = ", ".join(f"system.main.current_setting({quote_text(name)})::VARCHAR" for name, _ in settings)
+        (found,) = self.rows(f"SELECT {listed}") if settings else [()]
+        return [pair for pair, value in zip(settings, found, strict=True) if pair[1] != (value or "")]
 
     def stream(self, sql: str, batch_size: int) -> pa.RecordBatchReader:
         return self.submit(sql, None, "stream", batch_size).arrow_reader()

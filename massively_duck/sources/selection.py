@@ -55,7 +55,7 @@ class Selection:
         if not wanted:
             yield
             return
-        unmet = _unmet(connection, wanted)
+        unmet = connection.unmet(wanted)
         try:
             for name, value in unmet if is_ours else ():
                 connection.rows(f"SET SESSION {name} = {quote_text(value)}")
@@ -65,14 +65,8 @@ class Selection:
             raise _other_settings()
         yield
         # A setting that the connection does not have for itself follows the database's.
-        if _unmet(connection, wanted):
+        if connection.unmet(wanted):
             raise _other_settings()
-
-
-def _unmet(connection: CountedConnection, wanted: Collection[tuple[str, str]]) -> list[tuple[str, str]]:
-    listed = ", ".join(f"system.main.current_setting('{name}')::VARCHAR" for name, _ in wanted)
-    (found,) = connection.rows(f"SELECT {listed}")
-    return [pair for pair, value in zip(wanted, found, strict=True) if pair[1] != (value or "")]
 
 
 def _other_settings() -> SourceChanged:

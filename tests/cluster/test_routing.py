@@ -4,7 +4,7 @@ import pytest
 
 from massively_duck.cluster import cluster
 from massively_duck.cluster.planning import distribute, selection
-from massively_duck.routing import cluster_choice
+from massively_duck.routing import feedback
 from massively_duck.routing.cost import rates
 from massively_duck.session import cluster_execution
 from tests.cluster import on_workers
@@ -126,5 +126,5 @@ def test_a_cluster_that_was_slow_is_compared_with_duckdb_and_later_tried_again(o
     prepared.feedback.factors["cluster"] = 4000 / priced.ms
     assert pair.check(sql, "duckdb").reason == "retry"
     prepared.feedback.factors["cluster"] = 6000 / priced.ms
-    monkeypatch.setattr(cluster_choice, "RETRY_AFTER", 3.0)
+    monkeypatch.setattr(feedback, "RETRY_AFTER", 3.0)
     assert [pair.check(sql, None).workers is None for _ in range(3)] == [True, True, False]

@@ -34,7 +34,6 @@ from massively_duck.plan.operators import (
     Window,
     WindowCall,
 )
-from massively_duck.plan.passes import specialise
 from massively_duck.plan.properties import has_one_row
 from massively_duck.plan.row_order import has_set_order
 from massively_duck.plan.statistics import Statistics
@@ -50,9 +49,9 @@ SELECTED_FROM_ROWS = 1 << 20
 def distribute(root: Node, statistics: Statistics, sharded: Sharded, partitions: int, gathers: bool) -> list[Stage]:
     """The last stage gives the fragment's rows. Every partition has the whole of the tables that are not `sharded`.
 
-    With `gathers`, groups that are expected to be few are merged in one place.
+    `root` has been specialised. With `gathers`, groups that are expected to be few are merged in one place.
     """
-    root = rewrite(specialise(root, statistics), _with_settled_calls)
+    root = rewrite(root, _with_settled_calls)
     planner = _Planner(root, statistics, sharded, partitions, gathers)
     planner.exchanges.finish(planner.place(root))
     stages, last = planner.exchanges.stages, planner.exchanges.stages[-1]

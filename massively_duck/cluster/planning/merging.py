@@ -23,7 +23,7 @@ from massively_duck.plan.aggregates import (
 )
 from massively_duck.plan.expressions import AggregateCall, Call, Const, Expr
 from massively_duck.plan.logic import call as apply
-from massively_duck.plan.types import BIGINT, BOOLEAN, DOUBLE, HUGEINT
+from massively_duck.plan.types import BIGINT, BOOLEAN, DOUBLE, HUGEINT, exact_sum_type
 
 Merge = Callable[[Partials, AggregateCall], Expr]
 
@@ -78,8 +78,7 @@ def _average(partials: Partials, call: AggregateCall) -> Expr:
     if kind.is_float:
         divisor = Call("case", (compare(">", count, Const(0, BIGINT)), apply("cast", [count], DOUBLE), real(1)), DOUBLE)
         return function("/", _sum(partials, replace(call, name="sum")), divisor)
-    wide = replace(kind, width=38) if kind.name == "DECIMAL" else HUGEINT
-    total = _sum(partials, replace(call, name="sum", type=wide))
+    total = _sum(partials, replace(call, name="sum", type=exact_sum_type(kind)))
     return Call(MEAN, (total, count, Const(int(average_precision(kind) is np.longdouble), BOOLEAN)), DOUBLE)
 
 

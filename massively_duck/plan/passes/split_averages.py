@@ -18,7 +18,7 @@ from massively_duck.plan.operators import Aggregate, Node, Project
 from massively_duck.plan.properties import NeverNull
 from massively_duck.plan.statistics import ColumnStatistics, Statistics
 from massively_duck.plan.traverse import nodes, rewrite
-from massively_duck.plan.types import BIGINT, DOUBLE, HUGEINT
+from massively_duck.plan.types import BIGINT, DOUBLE, exact_sum_type
 
 # In place of a catalog, the name of a file or a frame has its kind.
 _NOT_TABLES = ("parquet", "csv", "frame")
@@ -73,8 +73,7 @@ def _as_quotients(node: Aggregate, averages: dict[Ref, AggregateCall], numbering
         return Call("cast", (ref,), DOUBLE)
 
     def quotient(average: AggregateCall) -> Expr:
-        kind = average.args[0].type
-        total = AggregateCall("sum", average.args, replace(kind, width=38) if kind.name == "DECIMAL" else HUGEINT)
+        total = AggregateCall("sum", average.args, exact_sum_type(average.args[0].type))
         return Call("/", (as_double(total), as_double(AggregateCall("count", average.args, BIGINT))), DOUBLE)
 
     columns = tuple((ref, quotient(averages[ref]) if ref in averages else ref) for ref in node.output)

@@ -8,16 +8,13 @@ from typing import TYPE_CHECKING
 
 from massively_duck.cluster.planning.stages import moved_bytes
 from massively_duck.plan.names import TableName
-from massively_duck.plan.operators import Join
-from massively_duck.plan.passes import specialise
-from massively_duck.plan.traverse import contains
 from massively_duck.routing.cost.estimate import Conditions, column_load_ms, fixed_load_ms
 from massively_duck.routing.cost.table_facts import TableFacts
 from massively_duck.routing.cost.work import count_work
 from massively_duck.sources.source import Source
 
 if TYPE_CHECKING:
-    from massively_duck.cluster.cluster import Arrangement, ClusterPlan, ClusterProgram
+    from massively_duck.cluster.cluster import Arrangement, ClusterPlan
     from massively_duck.cluster.tables import Need
 
 # Measured over loopback; see docs/cluster.md. Feedback corrects a query's total for a slower network.
@@ -29,7 +26,6 @@ SENT_VALUE_NS = 10.0  # From the client, on top of its export.
 
 
 def cluster_ms(
-    program: ClusterProgram,
     plan: ClusterPlan,
     arrangement: Arrangement,
     sources: Mapping[TableName, Source],
@@ -40,10 +36,8 @@ def cluster_ms(
     share = max(Counter(workers).values()) / partitions
     facts = TableFacts(sources, {}, {}, {}, plan.statistics, plan.has_statistics)
     rounds, total_ms, threads = 1, 0.0, min(each.threads for each in workers)
-    for fragment, staged in zip(program.fragments, plan.fragments, strict=True):
-        work = count_work(
-            specialise(fragment.root, plan.statistics) if contains(fragment.root, Join) else fragment.root, facts
-        )
+    for staged in plan.fragments:
+        work = count_work(staged.root, facts)
         total_ms += share * max(
             rates.kernel_ms(work.kernel_units, work.largest_scan * share, each.threads, each.device)
             for each in set(workers)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
 
 from massively_duck.plan.types import SqlType
+from massively_duck.storage.encoding.unpack import convert
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _CONVERTED = frozenset(
@@ -67,19 +67,6 @@ def as_exported(
     ]
     whole = pa.Table.from_arrays(converted, schema=schema)
     return whole if 0 < whole.num_rows <= batch_rows else pa.Table.from_batches(whole.to_batches(batch_rows), schema)
-
-
-def convert(column: pa.ChunkedArray, target: pa.DataType, batch_rows: int, threads: int) -> pa.ChunkedArray:
-    """A batch at a time, on all threads. Decodes a dictionary."""
-
-    def convert_batch(batch: pa.Array) -> pa.Array:
-        return (batch.dictionary_decode() if pa.types.is_dictionary(batch.type) else batch).cast(target)
-
-    batches = [chunk.slice(start, batch_rows) for chunk in column.chunks for start in range(0, len(chunk), batch_rows)]
-    if len(batches) < 2 or threads < 2:
-        return pa.chunked_array(list(map(convert_batch, batches)), target)
-    with ThreadPoolExecutor(min(threads, len(batches)), "massively-duck-decode") as pool:
-        return pa.chunked_array(list(pool.map(convert_batch, batches)), target)
 
 
 def _converts(column: pa.ChunkedArray, target: pa.DataType, kind: SqlType) -> bool:

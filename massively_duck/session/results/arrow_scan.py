@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from massively_duck.session.results.arrow_result import convert
 from massively_duck.sources.connection import ArrowRows, CountedConnection
+from massively_duck.storage.encoding.unpack import convert
 
 # DuckDB scans one batch on one thread. This is its row group, and so its own unit of parallel work.
 SCAN_BATCH_ROWS = 122_880
