@@ -24,11 +24,12 @@ ENCODE = Kernel(
     "encode",
     (*RECODE.headers, Path(__file__).with_name("encode.cuh")),
     (
-        *(Field(name, "u8", pointer=True) for name in ("values", "validity", "null_flags", "chars", "target", "nulls")),
-        *(Field(name, "u32", pointer=True) for name in ("offsets", "slots", "found", "places", "table")),
-        Field("summaries", "u64", pointer=True),
-        *(Field(name, "u64") for name in ("rows", "first_bit", "zone_rows", "zone_skip", "bias", "low", "step")),
-        *(Field(name, "u32") for name in ("job", "width", "target_width", "slot_mask")),
+        *(Field(name, "u8", pointer=True) for name in ("values", "nulls", "chars", "heap", "target")),
+        *(Field(name, "u32", pointer=True) for name in ("offsets", "slots", "places", "ends", "table")),
+        *(Field(name, "u64", pointer=True) for name in ("pieces", "summaries", "found")),
+        *(Field(name, "u64") for name in ("rows", "zone_rows", "zone_skip", "bias", "low", "step")),
+        *(Field(name, "u32") for name in ("job", "piece_count", "width", "target_width")),
+        *(Field(name, "u32") for name in ("slot_mask", "most_found", "heap_bytes")),
     ),
     "KERNEL(encode, THREADS) { encode_rows(a); }\n",
 )

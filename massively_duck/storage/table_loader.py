@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from contextlib import suppress
-from functools import cache
 
 from massively_duck.devices.device import Device
 from massively_duck.devices.memory import OutOfDeviceMemory
@@ -19,8 +18,9 @@ from massively_duck.storage.column_cache.store import ColumnCache
 from massively_duck.storage.column_pool import ColumnPool, Read
 from massively_duck.storage.encoding.copy_streams import CopyStream, CopyStreams
 from massively_duck.storage.encoding.placement import SpillingPlacement, moved_to_device, streamed_ceiling
-from massively_duck.storage.loading.loader import MAX_THREADS, Loader, Progress
+from massively_duck.storage.loading.loader import Loader, Progress
 from massively_duck.storage.loading.tasks import LoadTask, LoadTasks
+from massively_duck.storage.loading.threads import MAX_THREADS, EncodingThreads
 
 # Columns leave this share of the budget to hash tables, build sides and results.
 WORKING_SHARE = 0.2
@@ -28,7 +28,7 @@ WORKING_SHARE = 0.2
 # A few copies in flight fill a GPU's bus, and each copy stream pins a staging buffer.
 GPU_COPY_STREAMS = 8
 
-# Chunks of fewer bytes than this stay in a GPU's pool as working memory. More go back to the driver.
+# Chunks and rounds of fewer bytes than this stay in a GPU's pool as working memory. More go back to the driver.
 RELEASED_FROM_BYTES = 512 << 20
 
 # A pin that does not fit reads on until it is this far over, so that it can usually say exactly what it needs.
@@ -53,6 +53,8 @@ class TableLoader:
         self._device, self._pool, self._tasks, self._column_cache = device, pool, tasks, column_cache
         count = GPU_COPY_STREAMS if device.is_gpu else MAX_THREADS
         self._copy_streams = CopyStreams([CopyStream(device) for _ in range(count)])
+        self._threads = EncodingThreads()
+        self._unreleased_bytes = 0
 
     def _share(self) -> float:
         return 1 - WORKING_SHARE * self._device.runs_kernels
@@ -142,12 +144,9 @@ class TableLoader:
         return key
 
     def _placement(self, pinning: bool) -> SpillingPlacement:
-        # Once. It borrows a copy stream, and nothing allocates while it holds one.
-        open_copy_streams = cache(self._copy_streams.open)
-
         def make_room(nbytes: int, evict: bool) -> bool:
             # A GPU's default budget is known only once the device has started, which the export does not wait for.
-            open_copy_streams()
+            self._copy_streams.open()
             return self._pool.make_room(nbytes, self.ceiling(), evict=evict)
 
         def may_stream(nbytes: int) -> bool:
@@ -167,10 +166,14 @@ class TableLoader:
             if progress is not None:
                 progress(rows, expected)
 
-        with Loader(placement, self._copy_streams, task) as loader:
+        threads = self._threads.pool(self._device.budget.host.cores)
+        with threads as pool, Loader(placement, self._copy_streams, pool, task) as loader:
             rows = loader.read(source, version, read, advance)
             self._pool.publish(source, version, rows, {name: loader.finish(name) for name in read.columns})
-        if self._device.is_gpu and placement.chunk_bytes >= RELEASED_FROM_BYTES:
+        self._unreleased_bytes += placement.chunk_bytes + placement.round_bytes
+        # Giving memory back makes the whole device wait, and the other loads would only take it again.
+        if self._device.is_gpu and self._unreleased_bytes >= RELEASED_FROM_BYTES and len(self._pool.claims) == 1:
+            self._unreleased_bytes = 0
             self._device.trim()
 
     def _promote(self, name: TableName, columns: Collection[str]) -> None:

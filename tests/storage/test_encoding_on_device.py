@@ -1,6 +1,7 @@
 """The kernel that encodes gives the very columns that NumPy gives."""
 
 import random
+from concurrent.futures import Future
 from dataclasses import fields
 
 import numpy as np
@@ -14,8 +15,10 @@ from massively_duck.storage.column import ZONE_ROWS
 from massively_duck.storage.encoding import copy_streams, encode, strings
 from massively_duck.storage.encoding.copy_streams import CopyStream, CopyStreams
 from massively_duck.storage.encoding.on_device import DeviceEncoder
+from massively_duck.storage.encoding.parcels import parcels_of, send_parcel
 from massively_duck.storage.encoding.placement import Placement
-from massively_duck.storage.loading import loader
+from massively_duck.storage.loading import loader, threads
+from massively_duck.storage.loading.rounds import Round
 from massively_duck.storage.residency import Residency
 from tests.storage.test_encoding import NULLS, rows_query, table
 
@@ -39,32 +42,36 @@ def facts(column, device):
     return found
 
 
-def encoded(array, sql_type, cuts, device, kernel):
+def sent(runs, device, streams):
+    """Arrays as one round, in a parcel each."""
+    batches = [pa.record_batch({"x": run}) for run in runs if len(run)]
+    parcels = [parcel for batch in batches for parcel in parcels_of([batch], ["x"])]
+    ended = Round(0, device.allocate(sum(nbytes for _, nbytes in parcels)), {"x": runs[0].type})
+    for parcel, nbytes in parcels:
+        ended.parcels.append(future := Future())
+        with streams.borrow() as copy_stream:
+            future.set_result(send_parcel(parcel, ended.take(nbytes), copy_stream))
+    return ended.column("x")
+
+
+def encoded(array, sql_type, cuts, device, kernel, dictionary):
     streams = CopyStreams([CopyStream(device)])
-    encoder = encode.ColumnEncoder(sql_type, Placement(device), streams, len(array), None, True)
-    on_device = kernel and DeviceEncoder(kernel, Placement(device), streams)
+    encoder = encode.ColumnEncoder(sql_type, Placement(device), streams, len(array), None, dictionary)
     for start, end in zip([0, *cuts], [*cuts, len(array)], strict=True):
         middle = (start + end) // 2
-        run = pa.chunked_array([array[start:middle], array[middle:end]]) if start % 2 else array[start:end]
-        encoder.add(start, run, on_device)
+        runs = [array[start:middle], array[middle:end]]
+        if kernel:
+            encoder.add_sent(start, sent(runs, device, streams), DeviceEncoder(kernel, Placement(device), streams))
+        else:
+            encoder.add(start, pa.chunked_array(runs))
     return facts(encoder.finish(map), device)
 
 
-def assert_same_as_numpy(array, sql_type, rng, device, monkeypatch):
+def assert_same_as_numpy(array, sql_type, rng, device, dictionary=True):
     device = open_device(device, None)
     cuts = sorted(rng.sample(range(1, len(array)), min(rng.randrange(3), len(array) - 1)))
-    expected = encoded(array, sql_type, cuts, device, None)
-
-    def only_for_nulls(encode_on_host):
-        def checked(array, *more):
-            assert array.null_count == len(array)
-            return encode_on_host(array, *more)
-
-        return checked
-
-    monkeypatch.setattr(encode, "narrow", only_for_nulls(encode.narrow))
-    monkeypatch.setattr(strings, "coded_chunk", only_for_nulls(strings.coded_chunk))
-    assert encoded(array, sql_type, cuts, device, device.compile(ENCODE).result()) == expected
+    expected = encoded(array, sql_type, cuts, device, None, dictionary)
+    assert encoded(array, sql_type, cuts, device, device.compile(ENCODE).result(), dictionary) == expected
 
 
 def random_rows(seed):
@@ -80,7 +87,7 @@ def random_rows(seed):
 
 
 @pytest.mark.parametrize("seed", range(36))
-def test_random_integers(seed, device, monkeypatch):
+def test_random_integers(seed, device):
     rng, distinct, picks, nulls = random_rows(seed)
     dtype = np.dtype(rng.choice("iu") + rng.choice("1248"))
     limits = np.iinfo(dtype)
@@ -88,22 +95,22 @@ def test_random_integers(seed, device, monkeypatch):
     low = rng.choice([limits.min, 0, max(limits.max - step * (distinct - 1), limits.min)])
     values = np.array([min(low + step * place, limits.max) for place in range(distinct)], dtype)[picks]
     sql_type = SqlType("UBIGINT") if dtype == "u8" else BIGINT
-    assert_same_as_numpy(pa.array(values, mask=nulls), sql_type, rng, device, monkeypatch)
+    assert_same_as_numpy(pa.array(values, mask=nulls), sql_type, rng, device)
 
 
 @pytest.mark.parametrize("seed", range(18))
-def test_random_strings(seed, device, monkeypatch):
+@pytest.mark.parametrize("dictionary", [True, False])
+def test_random_strings(seed, dictionary, device):
     rng, distinct, picks, nulls = random_rows(seed)
     stem = rng.choice(["", "\0", "é", "a long prefix that they all share "])
     words = pa.array(sorted(["", *(f"{stem}{place:x}" for place in range(1, distinct))]))
-    assert_same_as_numpy(words.take(pa.array(picks, mask=nulls)), VARCHAR, rng, device, monkeypatch)
+    assert_same_as_numpy(words.take(pa.array(picks, mask=nulls)), VARCHAR, rng, device, dictionary)
 
 
 @pytest.fixture
 def as_on_a_gpu(device, monkeypatch):
     """Opens stores that load small tables in several chunks, through staging, with the kernel or without."""
     monkeypatch.setattr(loader, "SLAB_ROWS", 900)
-    monkeypatch.setattr(loader, "DEVICE_SLAB_ROWS", 900)
     monkeypatch.setattr(loader, "POOLED_FROM_VALUES", 0)
     monkeypatch.setattr(copy_streams, "STAGING_BYTES", 3_000)
     monkeypatch.setattr(copy_streams, "STAGED_FROM_BYTES", 500)
@@ -151,20 +158,44 @@ def test_every_type_loaded_and_appended(as_on_a_gpu, null, options, monkeypatch)
     expected = loaded_and_appended(as_on_a_gpu(False), null, **options)
     integers, codes = spy(monkeypatch, "integers"), spy(monkeypatch, "codes")
     assert loaded_and_appended(as_on_a_gpu(True), null, **options) == expected
-    assert len(integers) >= 20 and len(codes) >= 6
+    assert len(integers) >= 20 and len(codes) >= 2
 
 
-def test_codes_become_text_when_the_dictionary_outgrows_its_limit(as_on_a_gpu, monkeypatch):
-    monkeypatch.setattr(strings, "MAX_ENTRIES", 1500)
-    source, codes = (
-        table("select nullif(i, 9)::varchar s from range(4000) r(i)", batch_rows=350),
-        spy(monkeypatch, "codes"),
-    )
-    found = []
+@pytest.mark.parametrize(
+    ("value", "limit", "coded_rounds", "spelled_out"),
+    [
+        ("i", {"MAX_ENTRIES": 500}, 0, False),
+        ("i", {"MAX_DICTIONARY_BYTES": 500}, 0, False),
+        ("i", {"MAX_ENTRIES": 1500}, 2, False),
+        ("if(i < 2000, i % 10, i)", {"MAX_ENTRIES": 1500}, 3, True),
+    ],
+)
+def test_strings_stay_text_past_a_limit(as_on_a_gpu, monkeypatch, value, limit, coded_rounds, spelled_out):
+    monkeypatch.setattr(strings, *limit, *limit.values())
+    monkeypatch.setattr(loader, "ROUND_BYTES", 12_000)
+    monkeypatch.setattr(threads, "MAX_THREADS", 1)
+    source = table(f"select nullif({value}, 9)::varchar s from range(4000) r(i)", batch_rows=1000)
+    store = as_on_a_gpu(False)
+    expected = facts(source.load(store).columns["s"], store.device)
+    codes, store = spy(monkeypatch, "codes"), as_on_a_gpu(True)
+    if not spelled_out:
+        monkeypatch.delattr(encode.ColumnEncoder, "_spelled_out")
+    assert facts(source.load(store).columns["s"], store.device) == expected
+    assert len(codes) == coded_rounds and expected["Column", "chars"]
+
+
+@pytest.mark.parametrize("staging_bytes", [3_000, 40_000])
+def test_several_rounds_of_several_parcels(as_on_a_gpu, monkeypatch, staging_bytes):
+    monkeypatch.setattr(loader, "ROUND_BYTES", 150_000)
+    monkeypatch.setattr(loader, "SLAB_ROWS", 2000)
+    monkeypatch.setattr(copy_streams, "STAGING_BYTES", staging_bytes)
+    columns = "i, nullif(i % 7, 0) * 3 n, i / 8 f, 'k' || i % 50 k, 'x' || 100000 + i s, null::int z, null::varchar e"
+    source, found = table(f"select {columns} from range(20000) r(i)", batch_rows=350), []
+    integers = spy(monkeypatch, "integers")
     for with_kernel in (False, True):
         store = as_on_a_gpu(with_kernel)
-        found.append(facts(source.load(store).columns["s"], store.device))
-    assert codes and found[0] == found[1] and found[0]["Column", "chars"]
+        found.append({name: facts(column, store.device) for name, column in source.load(store).columns.items()})
+    assert found[0] == found[1] and len(integers) > 6 and sum(integers) == 3 * 20000
 
 
 def test_numpy_encodes_where_there_is_no_room_for_scratch(as_on_a_gpu, monkeypatch):

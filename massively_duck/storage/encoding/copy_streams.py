@@ -14,7 +14,7 @@ from massively_duck.devices.device import Device, Stream
 from massively_duck.devices.memory import Buffer
 
 # Pinning memory costs about 0.3 ms a megabyte, so staging buffers are small and are kept.
-STAGING_BYTES = 8 << 20
+STAGING_BYTES = 16 << 20
 
 # Copies smaller than this go straight from pageable memory, so that small tables never pay for a staging buffer.
 STAGED_FROM_BYTES = 512 << 10
@@ -55,10 +55,26 @@ class CopyStream:
         else:
             self._send_staged(buffer, sources)
 
-    def _send_staged(self, buffer: Buffer, sources: Sequence[NDArray[np.uint8]]) -> None:
+    @contextmanager
+    def filling(self, buffer: Buffer) -> Iterator[NDArray[np.uint8]]:
+        """Host bytes for the block to write, whose copy to `buffer` is then queued. If they fit, they are staging's."""
+        if not STAGED_FROM_BYTES <= buffer.nbytes <= STAGING_BYTES - self._staged:
+            pageable = np.empty(buffer.nbytes, np.uint8)
+            yield pageable
+            self.send(buffer, [pageable])
+        else:
+            staged = self._pinned()[self._staged : self._staged + buffer.nbytes]
+            self._staged += buffer.nbytes
+            yield staged
+            self.stream.upload(buffer, staged)
+
+    def _pinned(self) -> NDArray[np.uint8]:
         if self._staging is None:
             self._staging = self.device.staging(STAGING_BYTES)
-        staging, sent, start = self._staging, 0, self._staged
+        return self._staging
+
+    def _send_staged(self, buffer: Buffer, sources: Sequence[NDArray[np.uint8]]) -> None:
+        staging, sent, start = self._pinned(), 0, self._staged
         for source in sources:
             while len(source) > (room := len(staging) - self._staged):
                 staging[self._staged :], source = source[:room], source[room:]
@@ -95,23 +111,30 @@ class CopyStreams:
 
     def __init__(self, copy_streams: Sequence[CopyStream]) -> None:
         # Last in, first out, so that one more stream and staging buffer are made only if the others are all busy.
-        self._idle: queue.LifoQueue[CopyStream] = queue.LifoQueue()
-        for copy_stream in copy_streams:
-            self._idle.put(copy_stream)
+        self._idle = list(copy_streams)
+        # A ticket for each. A queue that locks in Python would keep the streams waiting to be given back.
+        self._tickets: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in copy_streams:
+            self._tickets.put(None)
+        self._is_open = False
 
     def open(self) -> None:
         """Starts the device."""
-        with self.borrow() as copy_stream:
-            copy_stream.stream.synchronize()
+        if not self._is_open:
+            with self.borrow() as copy_stream:
+                copy_stream.stream.synchronize()
+            self._is_open = True
 
     @contextmanager
     def borrow(self) -> Iterator[CopyStream]:
         """Lends a copy stream. Its work has finished when the block ends."""
-        copy_stream = self._idle.get()
+        self._tickets.get()
+        copy_stream = self._idle.pop()
         try:
             yield copy_stream
         finally:
             try:
                 copy_stream.wait()
             finally:
-                self._idle.put(copy_stream)
+                self._idle.append(copy_stream)
+                self._tickets.put(None)

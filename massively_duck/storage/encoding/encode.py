@@ -20,6 +20,7 @@ from massively_duck.storage.encoding.assemble import Assembly, data_bytes, valid
 from massively_duck.storage.encoding.chunks import Chunk, Order, Runner, narrow
 from massively_duck.storage.encoding.copy_streams import CopyStream, CopyStreams
 from massively_duck.storage.encoding.on_device import DeviceEncoder
+from massively_duck.storage.encoding.parcels import SentColumn
 from massively_duck.storage.encoding.placement import Placement
 from massively_duck.storage.encoding.unpack import contiguous, plain_strings
 from massively_duck.storage.zones import ZONE_ROWS
@@ -53,10 +54,11 @@ class ColumnEncoder:
         old: Column | None = None,
         dictionary: bool | None = None,
     ) -> None:
-        self._type, self._expected_rows = sql_type, expected_rows
+        self.type, self._expected_rows = sql_type, expected_rows
         self._placement, self._copy_streams = placement, copy_streams
         self._old = old if old is not None and old.rows else None
         self._chunks: dict[int, Chunk[Buffer]] = {}
+        self._spare_text: dict[int, Chunk[Buffer]] = {}  # The rows of some chunks of codes.
         self._vocabulary = strings.Vocabulary()
         self._forced = dictionary is not None
         self._coded = dictionary if self._old is None else self._old.dictionary is not None
@@ -69,26 +71,53 @@ class ColumnEncoder:
         nbytes = sum(chunk.rows * (chunk.dtype.itemsize + bool(chunk.nulls)) + chunk.chars_used for chunk in chunks)
         return nbytes / max(sum(chunk.rows for chunk in chunks), 1)
 
-    def add(self, start: int, array: pa.Array | pa.ChunkedArray, on_device: DeviceEncoder | None = None) -> None:
-        """NumPy does what `on_device` does not."""
-        if self._type.name == "VARCHAR":
-            self._chunks[start] = self._strings(start, plain_strings(array), on_device)
+    def add(self, start: int, array: pa.Array | pa.ChunkedArray) -> None:
+        """Encodes rows with NumPy."""
+        if self.type.name == "VARCHAR":
+            self._chunks[start] = self._strings(start, plain_strings(array))
         else:
-            values = contiguous(array)  # One call, where staging each batch would hand the GIL over for each.
-            chunk = on_device and on_device.integers(values, self._type, start)
-            self._chunks[start] = chunk or self._uploaded(narrow(values, self._type, start))
+            self._chunks[start] = self._uploaded(narrow(contiguous(array), self.type, start))
 
-    def _strings(self, start: int, array: pa.Array | pa.ChunkedArray, on_device: DeviceEncoder | None) -> Chunk[Buffer]:
+    def add_sent(self, start: int, sent: SentColumn, on_device: DeviceEncoder) -> None:
+        """Encodes rows that are on the device already."""
+        if self.type.name == "VARCHAR":
+            self._chunks[start] = self._sent_strings(start, sent, on_device)
+        else:
+            self._chunks[start] = on_device.integers(sent, self.type, start)
+
+    def _strings(self, start: int, array: pa.Array | pa.ChunkedArray) -> Chunk[Buffer]:
         # Joined before the lock is taken, and not at all for text.
         if self._coded is False or not self._takes_codes(start, values := contiguous(array)):
             return self._uploaded(*strings.text_chunk(array, start))
-        if on_device and (chunk := on_device.codes(values, start, self._vocabulary)):
-            self._survey = on_device.surveyed
-        else:
-            chunk = self._uploaded(strings.coded_chunk(values, start, self._vocabulary))
-        if not self._forced and strings.is_oversized(self._vocabulary.strings):
-            self._coded = False
+        chunk = self._uploaded(strings.coded_chunk(values, start, self._vocabulary))
+        self._check_vocabulary()
         return chunk
+
+    def _sent_strings(self, start: int, sent: SentColumn, on_device: DeviceEncoder) -> Chunk[Buffer]:
+        """The kernel counts the distinct strings, so nothing is guessed from a sample."""
+        rows, known = sent.rows, len(self._vocabulary)
+        most = (
+            strings.MAX_ENTRIES if start or self._coded else strings.most_entries(rows, max(self._expected_rows, rows))
+        )
+        chunk = None if self._coded is False else on_device.codes(sent, start, self._vocabulary, most)
+        with self._deciding:
+            self._coded = chunk is not None and self._coded is not False
+        self._check_vocabulary()
+        if chunk is None or not self._coded:
+            return on_device.text(sent, start)
+        self._survey = on_device.surveyed
+        # Spelling codes out again is slow, so the text is kept while the rows to come may fill the dictionary.
+        to_come = (len(self._vocabulary) - known) * (self._expected_rows - start - rows) // rows
+        if len(self._vocabulary) + to_come > strings.MAX_ENTRIES:
+            self._spare_text[start] = on_device.text(sent, start)
+        else:
+            self._spare_text.clear()
+        return chunk
+
+    def _check_vocabulary(self) -> None:
+        if not self._forced and strings.is_oversized(self._vocabulary.strings):
+            with self._deciding:
+                self._coded = False
 
     def finish(self, run: Runner) -> Column:
         """The column, after which the chunks are gone."""
@@ -99,12 +128,12 @@ class ColumnEncoder:
         old, appending = self._old, self._old is not None
         chunks = {0: _as_chunk(old)} if old is not None else {}
         chunks |= sorted(self._chunks.items())
-        self._chunks = {}
+        spare_text, self._chunks, self._spare_text = self._spare_text, {}, {}
 
         def assembly(parts: list[Chunk[Buffer]], appending: bool) -> Assembly:
-            return Assembly(self._type, parts, self._placement, self._copy_streams, run, appending)
+            return Assembly(self.type, parts, self._placement, self._copy_streams, run, appending)
 
-        if self._type.name != "VARCHAR":
+        if self.type.name != "VARCHAR":
             return assembly(list(chunks.values()), appending).numbers()
 
         old_dictionary = old.dictionary if old is not None and old.dictionary is not None else strings.no_strings()
@@ -117,6 +146,7 @@ class ColumnEncoder:
 
         # Some chunks may hold codes, from before the dictionary turned out too large.
         words = contiguous(self._vocabulary.strings)
+        chunks |= spare_text
 
         def as_text(run_of_rows: tuple[int, int]) -> Chunk[Buffer]:
             at, start = run_of_rows

@@ -16,8 +16,8 @@ from massively_duck.storage.encoding.copy_streams import CopyStreams
 BLOCK_BYTES = 64 << 20
 _ALIGNMENT = 256
 
-# Of the device's free memory, for one thread's scratch. All of a load's threads leave most of it to the chunks.
-SCRATCH_SHARE = 1 / 64
+# Of the device's free memory, for a round. Two or three may be there at once, each with twice its size in scratch.
+ROUND_SHARE = 1 / 24
 
 # Of the host's memory, for streamed columns and, where the host is the device, its resident ones with them.
 STREAMED_SHARE = 0.5
@@ -43,8 +43,12 @@ class Placement:
         """At least `nbytes`, and `spare` more for appends if they cost nothing that is needed."""
         return self.device.allocate(nbytes)
 
-    def for_scratch(self, nbytes: int) -> Buffer | None:
-        """Working memory for a moment, if there is plenty of room."""
+    def for_whole_chunk(self, nbytes: int) -> Buffer:
+        """For a chunk that may be the column's only one, and so become the column."""
+        return self.device.allocate(nbytes)
+
+    def for_scratch(self, nbytes: int) -> Buffer:
+        """Working memory for a moment."""
         return self.device.allocate(nbytes)
 
     def adopt(self, buffer: Buffer) -> None:
@@ -68,6 +72,7 @@ class SpillingPlacement(Placement):
         self._cutting = threading.Lock()
         self._uses_blocks = False
         self._block: Buffer | None = None  # What is left of it.
+        self.round_bytes = 0  # Of the largest.
 
     @property
     def chunk_bytes(self) -> int:
@@ -80,7 +85,10 @@ class SpillingPlacement(Placement):
         self._block = None
 
     def for_chunk(self, nbytes: int) -> Buffer:
-        return self._from_block(nbytes) or self._on_device("chunk", nbytes, True) or self._on_host("chunk", nbytes)
+        return self._from_block(nbytes) or self.for_whole_chunk(nbytes)
+
+    def for_whole_chunk(self, nbytes: int) -> Buffer:
+        return self._on_device("chunk", nbytes, True) or self._on_host("chunk", nbytes)
 
     def for_column(self, nbytes: int, spare: int = 0) -> Buffer:
         budget = self.device.budget
@@ -91,11 +99,18 @@ class SpillingPlacement(Placement):
             or self._on_host("column", nbytes)
         )
 
-    def for_scratch(self, nbytes: int) -> Buffer | None:
-        # In few sizes, so that the device's pool can hand the same memory out again.
-        nbytes, budget = 1 << nbytes.bit_length(), self.device.budget
+    def for_scratch(self, nbytes: int) -> Buffer:
         with suppress(OutOfDeviceMemory):
-            if nbytes <= (budget.limit - budget.used) * SCRATCH_SHARE:
+            return self.device.allocate(nbytes)
+        return self.for_whole_chunk(nbytes)
+
+    def for_round(self, least: int, wanted: int) -> Buffer | None:
+        """As much of `wanted` bytes as leaves plenty of room, if that is at least `least`."""
+        budget = self.device.budget
+        nbytes = min(wanted, int((budget.limit - budget.used) * ROUND_SHARE))
+        with suppress(OutOfDeviceMemory):
+            if nbytes >= least:
+                self.round_bytes = max(self.round_bytes, nbytes)
                 return self.device.allocate(nbytes)
         return None
 

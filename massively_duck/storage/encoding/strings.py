@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import random
 import threading
 from typing import Any
 
@@ -59,13 +60,25 @@ def suits_dictionary(strings: pa.Array, table_rows: int) -> bool:
     """Guesses from a column's first rows whether it has few enough distinct values."""
     if table_rows <= SMALL_TABLE_ROWS:
         return True
-    most = min(MAX_ENTRIES, NEARLY_ALL_DISTINCT * table_rows)
-    # At random, since evenly spaced rows of a sorted column would never repeat.
-    places = np.random.default_rng(0).choice(len(strings), min(len(strings), SAMPLE_ROWS), replace=False, shuffle=False)
+    most, places = most_entries(table_rows, table_rows), _sampled_rows(len(strings))
     distinct, once = _estimate_distinct(strings.take(as_arrow(places)), table_rows)
     if distinct <= most and once > DOUBTFUL_SHARE * len(places) and len(strings) > len(places):
         distinct, _ = _estimate_distinct(strings[:SECOND_SAMPLE_ROWS], table_rows)
     return distinct <= most
+
+
+def most_entries(rows: int, table_rows: int) -> int:
+    """How many distinct values a column's first `rows` may hold, if it is to get a dictionary."""
+    return MAX_ENTRIES if table_rows <= SMALL_TABLE_ROWS else min(MAX_ENTRIES, int(NEARLY_ALL_DISTINCT * rows))
+
+
+def _sampled_rows(rows: int) -> NDArray[np.int64]:
+    """At random, since evenly spaced rows of a sorted column would never repeat. NumPy's generator imports slowly."""
+    if rows <= SAMPLE_ROWS:
+        return np.arange(rows)
+    is_drawn = np.zeros(rows, bool)
+    is_drawn[np.frombuffer(random.Random(0).randbytes(4 * SAMPLE_ROWS), "u4") % rows] = True
+    return np.flatnonzero(is_drawn)
 
 
 def _estimate_distinct(sample: pa.Array, table_rows: int) -> tuple[float, int]:
@@ -113,6 +126,9 @@ class Vocabulary:
     @property
     def strings(self) -> pa.ChunkedArray:
         return pa.chunked_array(self._arrays[:], pa.string())
+
+    def __len__(self) -> int:
+        return sum(map(len, self._arrays[:]))
 
     def sorted(self, run: Runner) -> tuple[pa.Array, NDArray[np.uint32]]:
         """The dictionary, and each number's code in it."""

@@ -103,13 +103,6 @@ def joined_offsets(strings: pa.Array | pa.ChunkedArray) -> tuple[NDArray[np.uint
     return joined, [chars for _, chars in parts]
 
 
-def has_narrow_integers(arrow_type: pa.DataType) -> bool:
-    """Whether its values are integers of up to 64 bits."""
-    stored = arrow_type.storage_type if isinstance(arrow_type, pa.BaseExtensionType) else arrow_type
-    is_exact = pa.types.is_integer(stored) or pa.types.is_decimal(stored) or pa.types.is_temporal(stored)
-    return bool(pa.types.is_boolean(stored) or (is_exact and stored.byte_width <= 8))
-
-
 def physical_values(array: pa.Array, sql_type: SqlType) -> NDArray[Any]:
     """The physical values of any type but VARCHAR, in a dtype that holds them all."""
     if pa.types.is_null(array.type):
