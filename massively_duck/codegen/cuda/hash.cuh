@@ -41,7 +41,9 @@ struct Inserter : HashTable {
   // A probe's steps. A slot is NONE once the table has been found too full.
   INLINE u32 first_slot(u64 hash) const { return full ? NONE : home(hash); }
   INLINE u32 next_slot(u32 slot, u32 probes) {
-    if (probes + 1 < MAX_PROBES) return after(slot);
+    // One thread's verdict serves all, or each would have to search that long in a table that is filling to the brim.
+    if (probes + 1 < MAX_PROBES && (probes % 16 != 15 || !__ldcg(tally + 1))) return after(slot);
+    if (probes + 1 >= MAX_PROBES) tally[1] = 1;
     full = true;
     return NONE;
   }
@@ -74,6 +76,5 @@ struct Inserter : HashTable {
   INLINE void finish() {
     u32 total = warp_sum(keys);
     if (total && !lane()) atomicAdd(tally, total);
-    if (full) tally[1] = 1;
   }
 };
