@@ -47,8 +47,19 @@ def core_count() -> int:
     return _detected().threads
 
 
-@functools.cache
+def untouched_database() -> duckdb.DuckDBPyConnection:
+    """A database that holds only what DuckDB comes with, and has no threads. Use cursors of it."""
+    return _untouched()[0]
+
+
 def _detected() -> HostLimits:
-    """DuckDB's defaults. Opening a database takes milliseconds, which connecting should not wait for."""
-    with original.connect() as connection:
-        return HostLimits.of(connection)
+    return _untouched()[1]
+
+
+@functools.cache
+def _untouched() -> tuple[duckdb.DuckDBPyConnection, HostLimits]:
+    """With DuckDB's default limits. Opening a database takes milliseconds, which connecting should not wait for."""
+    connection = original.connect(config={"autoload_known_extensions": False})
+    defaults = HostLimits.of(connection)
+    connection.execute("SET threads = 1").fetchall()
+    return connection, defaults

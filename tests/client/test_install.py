@@ -175,7 +175,7 @@ def test_the_librarys_own_connections_stay_plain(monkeypatch):
     opened, open_database = [], opening._open
     monkeypatch.setattr(opening, "_open", lambda *given, **nature: opened.append(1) or open_database(*given, **nature))
     massively_duck.install(**KERNELS)
-    for cached in (machine._detected, overloads._untouched, overloads._built_in_signatures):
+    for cached in (machine._untouched, overloads._built_in_signatures):
         cached.cache_clear()
     assert duckdb.DecimalValue(1, 4, 1).type == "DECIMAL(4,1)" and machine.core_count()
     assert duckdb.connect().execute(SALES).execute(QUERY).fetchall() == TOTALS

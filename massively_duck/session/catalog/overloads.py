@@ -15,7 +15,7 @@ from time import monotonic
 
 import duckdb
 
-from massively_duck import original
+from massively_duck.machine import untouched_database
 from massively_duck.plan.functions import AGGREGATES, BUILT_IN, Signatures, spellings_of
 from massively_duck.plan.names import quote_name
 from massively_duck.sources.connection import CountedConnection
@@ -40,14 +40,8 @@ def _signatures(connection: CountedConnection, name: str) -> Signatures:
 
 
 @cache
-def _untouched() -> CountedConnection:
-    raw = original.connect(config={"threads": 1, "autoload_known_extensions": False})
-    return CountedConnection(raw, StatementCounter(), FrozenFrames())
-
-
-@cache
 def _built_in_signatures(name: str) -> Signatures:
-    with closing(_untouched().cursor()) as connection:
+    with closing(CountedConnection(untouched_database().cursor(), StatementCounter(), FrozenFrames())) as connection:
         return _signatures(connection, name)
 
 
