@@ -19,7 +19,16 @@ CLOSED = NotAccelerated("closed", "The connection has been closed, or the proces
 
 # These say nothing about the statement's next run.
 TRANSIENT = frozenset(
-    {"compiling", "not_resident", "source_changed", "transaction", "write_in_flight", "interrupted", "worker_lost"}
+    {
+        "compiling",
+        "loading",
+        "not_resident",
+        "source_changed",
+        "transaction",
+        "write_in_flight",
+        "interrupted",
+        "worker_lost",
+    }
 )
 
 # Users can do something about these, so each is logged as a warning, once.

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +20,7 @@ from massively_duck.engine.program import QueryProgram
 from massively_duck.engine.query_run import Job, QueryRun
 from massively_duck.plan.names import TableName
 from massively_duck.sources.source import Source, Version
+from massively_duck.storage.loading.tasks import POLL_SECONDS
 from massively_duck.storage.residency import Residency
 
 BACKGROUND_THREADS = 4
@@ -77,6 +79,23 @@ class Prefetcher:
 
         self._load(source, version, columns, expected_ms, ended)
         return took
+
+    def load_within(
+        self, wanted: Sequence[tuple[Source, Version, frozenset[str]]], ms: float, check_interrupt: Callable[[], None]
+    ) -> bool:
+        """Starts these loads and waits for them. False if they have not ended after `ms`, and so go on."""
+        deadline = time.perf_counter() + ms / 1e3
+        endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+        for want in wanted:
+            self._load(*want, ms, endings.put)
+        loading = len(wanted)
+        while loading and time.perf_counter() < deadline:
+            check_interrupt()
+            with suppress(queue.Empty):
+                if (error := endings.get(timeout=POLL_SECONDS)) is not None:
+                    raise error
+                loading -= 1
+        return not loading
 
     def load_ahead(self, source: Source, version: Version, columns: frozenset[str], expected_ms: float) -> None:
         """Queues a load that no query has asked for. Such loads run one at a time, and only while no other does."""

@@ -25,6 +25,9 @@ LOAD_MARGIN, LEAST_GAIN_MS = 1.2, 0.75
 # So only the rest counts against waiting for a load that is due anyway.
 STOLEN_SHARE = 0.4
 
+# A load that a query waits for is given this many times DuckDB's time, since its estimate may be far too low.
+PATIENCE, LEAST_PATIENCE_MS = 2.0, 100.0
+
 # DuckDB is timed once if a route takes this many times its estimate, and is within this factor of DuckDB's.
 DOUBT, LEAST_DOUBTED_MS = 2.0, 20.0
 
@@ -45,6 +48,7 @@ class Choice(NamedTuple):
     is_repeat: bool = False  # An earlier query read the same columns. Known only while something is not in place.
     forgone_ms: float = 0.0  # What `best` would save over this run.
     loaded_ms: float = math.inf  # What this run would take, had only its columns been resident.
+    patience_ms: float = math.inf  # After so long a wait for columns DuckDB answers, and their load goes on.
 
 
 class Readiness(NamedTuple):
@@ -250,6 +254,9 @@ class Chooser:
 
         waiting = case.choice(case.quick, "cheapest", case.quick_ms, upfront_ms)._replace(waits_for_columns=True)
         is_appended = all(table.appended for table in missing)
+        in_background = all(table.background for table in missing)
+        if in_background and not is_appended:
+            waiting = waiting._replace(patience_ms=max(PATIENCE * duckdb_ms, LEAST_PATIENCE_MS))
         if is_appended and case.may_wait_for_compiler and wait_ms + case.best_ms < duckdb_ms:
             return Choice(case.best, "cheapest", case.best, upfront_ms, None, True, True)
         if is_appended or (has_evidence and not balance.is_wary):
@@ -261,7 +268,6 @@ class Chooser:
             return Choice(DUCKDB, "small_gain", DUCKDB, upfront_ms)
 
         # Where the compiler would bring most of the gain, it is part of the price, and only a repeat can earn it.
-        in_background = all(table.background for table in missing)
         needs_compiler = bool(case.compile_ms) and case.quick_ms > (duckdb_ms + case.best_ms) / 2
         loaded_ms = case.best_ms if needs_compiler or case.quick_ms > duckdb_ms else case.quick_ms
         saving_ms, compile_price_ms = max(duckdb_ms - loaded_ms, 1e-3), needs_compiler * case.compile_price_ms

@@ -174,7 +174,12 @@ class Execution:
         started = perf_counter()
         if choice.route == KERNEL:
             engine.prefetcher.start_device()
-        tables.update(engine.load(absent, query.evaluator.check_interrupt))
+        check_interrupt = query.evaluator.check_interrupt
+        if choice.patience_ms < math.inf and not engine.prefetcher.load_within(
+            absent, choice.patience_ms, check_interrupt
+        ):
+            raise NotAccelerated("loading", "The columns took longer than expected, and load in the background.")
+        tables.update(engine.load(absent, check_interrupt))
         decision.load_ms = (perf_counter() - started) * 1e3
         if purchases and is_alone:
             learner.settle_loads(purchases, decision.load_ms)

@@ -11,7 +11,7 @@ from massively_duck.engine.command_buffer import CommandBuffer
 from massively_duck.engine.prefetcher import Prefetcher
 from massively_duck.routing import payback
 from massively_duck.routing.admission import PlanningAllowance
-from massively_duck.routing.cost import rates
+from massively_duck.routing.cost import estimate, rates
 from massively_duck.routing.router import Router
 from massively_duck.session import prefetching
 from massively_duck.storage.loading.loader import Loader
@@ -156,3 +156,20 @@ def test_a_query_stops_waiting_for_a_growing_folder_that_is_slow_to_load(pair, m
         add_file(f"b{turn}", 10)
         waited.append(pair.check(sql, None).load_ms > 0)
     assert waited[0] and not any(waited[2:])
+
+
+def test_a_query_gives_up_on_a_load_that_is_late_and_the_load_goes_on(unclocked, pair, monkeypatch):
+    sql, read, may_read = "select k, sum(id), avg(id) from t group by k order by k", Loader.read, threading.Event()
+    pair.ours.pin("t", ["k", "id"])
+    pair.check(sql, "kernel")
+    pair.ours.unpin()
+    pair.ours.pin("t", ["k"])
+    monkeypatch.setattr(Loader, "read", lambda *arguments: may_read.wait(60) and read(*arguments))
+    monkeypatch.setattr(estimate, "column_load_ms", lambda *arguments: 0.01)
+    monkeypatch.setattr(rates, "LOAD_MS", 0.01)
+    assert pair.check(sql, "duckdb").reason == "not_resident"
+    late = pair.check(sql, "duckdb")
+    may_read.set()
+    assert (late.reason, "longer than expected" in late.detail) == ("loading", True)
+    assert resident_columns(pair) == {"k", "id"}
+    pair.check(sql, "kernel")
