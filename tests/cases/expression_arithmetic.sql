@@ -5,3 +5,8 @@ SELECT g, sum(d + a), sum(d - 0.005), sum(d * d), max(d / b), sum(d % b), sum(-d
 SELECT g, sum((d + b)::INTEGER), sum((d * b)::DECIMAL(9,1)), max((d + a)::DOUBLE), sum((a + b)::DECIMAL(12,3)), max((a * b)::FLOAT), sum((a > b)::INTEGER), count_if((a + b)::BOOLEAN), sum(TRY_CAST(a * b AS TINYINT)), sum((a / b)::DECIMAL(9,2)) FROM t GROUP BY g;
 -- fails
 SELECT sum((a * b)::TINYINT) FROM t;
+SELECT g, sum(a >> b), sum(a >> (b * 9)), sum((a * 92233720368547758) >> abs(b * 9)), sum(abs(a) << abs(b)), bit_xor(1::UBIGINT << (a & 63)::UBIGINT), sum(bit_count(a * b)), sum(bit_count(a::BIGINT + b)), max(0 << abs(a * b)) FROM t GROUP BY g;
+-- fails
+SELECT sum(abs(a) << (abs(b) + 18)) FROM t;
+-- fails
+SELECT sum(abs(a) << b) FROM t;

@@ -5,11 +5,28 @@ from __future__ import annotations
 from massively_duck.codegen.error_bounds import check_step
 from massively_duck.codegen.exact import affine, bitwise_range, combine, computed, divided, within
 from massively_duck.codegen.intrinsics import sign
-from massively_duck.codegen.ir import FALSE, I32, Check, Effect, binary, both, either, eq, negated, select, zero
+from massively_duck.codegen.ir import (
+    FALSE,
+    I32,
+    I64,
+    U32,
+    U64,
+    Check,
+    Effect,
+    binary,
+    both,
+    either,
+    eq,
+    literal,
+    negated,
+    select,
+    zero,
+)
 from massively_duck.codegen.pipeline import Row
 from massively_duck.codegen.scalar.constants import known_number
 from massively_duck.codegen.values import Integer, Value, as_integer, signed_kind
 from massively_duck.plan.expressions import Call
+from massively_duck.plan.types import SqlType
 
 
 def _operands(row: Row, call: Call) -> list[Integer] | None:
@@ -105,11 +122,62 @@ def _bitwise(row: Row, call: Call) -> Value | None:
     return computed(row.ir, call.type, bits, row.ir.condition(either(x.null, y.null)), low, high)
 
 
+def _narrow_operands(row: Row, call: Call) -> list[Integer] | None:
+    """Integers of up to 64 bits."""
+    is_narrow = all(arg.type.is_integer and _bits(arg.type) <= 64 for arg in call.args)
+    return _operands(row, call) if is_narrow else None
+
+
+def _bits(integer: SqlType) -> int:
+    return (integer.limits[1] - integer.limits[0]).bit_length()
+
+
+def _shift_right(row: Row, call: Call) -> Value | None:
+    """A count that is negative, or as large as the type, gives 0."""
+    if (operands := _narrow_operands(row, call)) is None:
+        return None
+    (x, y), bits = operands, _bits(call.type)
+    shifted = x.term.to(I64 if x.low < 0 else U64) >> (y.term.to(U32) & 63)
+    counts = (min(max(count, 0), bits - 1) for count in (y.low, y.high))
+    ends = [end >> count for count in counts for end in (x.low, x.high)]
+    if y.low < 0 or y.high >= bits:
+        shifted, ends = select(either(y.term < 0, y.term >= bits), 0, shifted), [*ends, 0]
+    return computed(row.ir, call.type, shifted, row.ir.condition(either(x.null, y.null)), min(ends), max(ends))
+
+
+def _shift_left(row: Row, call: Call) -> Value | None:
+    """DuckDB raises an error if either number is negative, or a bit is lost."""
+    if (operands := _narrow_operands(row, call)) is None:
+        return None
+    (x, y), ir, limit = operands, row.ir, call.type.limits[1]
+    word, count, null = x.term.to(U64), y.term.to(U32) & 63, ir.condition(either(x.null, y.null))
+    high = max(x.high, 0) << min(max(y.high, 0), 64)
+    if min(x.low, y.low) < 0 or high > limit:
+        is_lost = either(word > ir.scalar("limit", U64, limit) >> count, both(y.term > 63, word > 0))
+        ir.fail_if(both(either(x.term < 0, y.term < 0, is_lost), negated(null)), Check.OVERFLOW)
+    return computed(ir, call.type, word << count, null, 0, min(high, limit))
+
+
+def _bit_count(row: Row, call: Call) -> Value | None:
+    """Adds up neighbouring fields of 1, 2 and 4 bits, and then all bytes by one product."""
+    if (operands := _narrow_operands(row, call)) is None:
+        return None
+    (x,), bits, ones = operands, _bits(call.args[0].type), 2**64 - 1
+    word = row.ir.let(U64, x.term.to(U64) & literal(2**bits - 1, U64))
+    for width in (1, 2, 4):
+        mask = literal(ones // (2**width + 1), U64)
+        word = row.ir.let(U64, (word & mask) + (word >> width & mask))
+    return computed(row.ir, call.type, word * literal(ones // 255, U64) >> 56, x.null, 0, bits)
+
+
 FUNCTIONS = {
     **dict.fromkeys(("+", "-", "*"), _add_or_multiply),
     **dict.fromkeys(("//", "%"), _divide),
     **dict.fromkeys(("round", "floor", "ceil", "trunc"), _round),
     **dict.fromkeys(("&", "|", "xor"), _bitwise),
+    ">>": _shift_right,
+    "<<": _shift_left,
+    "bit_count": _bit_count,
     "abs": _absolute,
     "sign": _sign,
 }
