@@ -1,4 +1,4 @@
-"""A private DuckDB database, which runs stages over exchanged rows and hashes their keys."""
+"""A private DuckDB database, which runs stages over exchanged rows and hashes keys that are not integers."""
 
 from __future__ import annotations
 
@@ -16,9 +16,17 @@ import numpy as np
 import pyarrow as pa
 
 from massively_duck import original
+from massively_duck.cluster.exchange import (
+    as_exchanged,
+    column_names,
+    concatenated,
+    is_its_own_hash,
+    narrowed,
+    split,
+    widened,
+)
 from massively_duck.cluster.planning.stages import FMA, MEAN, Stage
 from massively_duck.plan.arrays import INT128, to_arrow
-from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.evaluator import Settings
 from massively_duck.plan.expressions import Call, ParameterValues, Ref
 from massively_duck.plan.names import TableName, quote_name, quote_text
@@ -27,18 +35,15 @@ from massively_duck.plan.remainder import FragmentResult
 from massively_duck.plan.render import Renderer
 from massively_duck.plan.render_expression import fits_arrow
 from massively_duck.plan.traverse import plan_with_values, rewrite
-from massively_duck.plan.types import BIGINT, DOUBLE, INTERVAL, SqlType
+from massively_duck.plan.types import DOUBLE, INTERVAL, SqlType
 from massively_duck.sources.batches import BATCH_ROWS
 from massively_duck.sources.connection import ArrowRows, CountedConnection
 from massively_duck.sources.frozen import FrozenFrames
 from massively_duck.sources.statement_counter import StatementCounter
-from massively_duck.storage.encoding.unpack import as_numpy, contiguous, convert, physical_values, valid_rows
+from massively_duck.storage.encoding.unpack import as_numpy, contiguous
 
-# A thread partitions so many rows at a time, which stay in its cache.
-SPLIT_ROWS = 1 << 19
-
-# Kernels or DuckDB may give these in another Arrow type than `SqlType.arrow`.
-_SPELT_OTHERWISE = ("VARCHAR", "ENUM", "UUID", "TIMESTAMPTZ")
+# A thread partitions between these numbers of rows at a time. More would not stay in its cache.
+FEWEST_SPLIT_ROWS, MOST_SPLIT_ROWS = 1 << 16, 1 << 19
 
 
 class ArrowSql:
@@ -87,36 +92,45 @@ class TaskSql:
         def as_result(node: Node) -> Node:
             return FragmentResult(node.output, numbers[node.table]) if isinstance(node, Scan) else node
 
-        return self._query(rewrite(plan_with_values(stage.root, values), as_result), list(inputs.values()))
+        tables = [widened(rows, [kind.arrow for kind in stage.types_of(name)]) for name, rows in inputs.items()]
+        if isinstance(stage.root, Scan):
+            return tables[0]
+        return self._query(rewrite(plan_with_values(stage.root, values), as_result), tables)
 
     def partition(self, rows: pa.Table, stage: Stage, partitions: int) -> list[pa.Table]:
         """Rows with equal keys go to the same partition, in their order."""
         sent = rows.select(range(stage.width))
         if not stage.keys or not rows.num_rows:
             return [sent, *[sent.schema.empty_table()] * (partitions - 1)]
-        keys = tuple(Ref(place, stage.root.output[key].type) for place, key in enumerate(stage.keys))
-        hashed = Ref(len(keys), SqlType("UBIGINT"))
-        hashing = Project(FragmentResult(keys, 0), ((hashed, Call("hash", keys, hashed.type)),))
-        hashes = self._query(hashing, [pa.table(rows.select(stage.keys).columns, column_names(len(keys)))]).column(0)
+        keys = [key for key in stage.keys if is_its_own_hash(stage.root.output[key].type)]
+        if others := [key for key in stage.keys if key not in keys]:
+            hashes = self._hashes(rows.select(others), [stage.root.output[key].type for key in others])
+            keys, rows = [*keys, rows.num_columns], rows.append_column("hash", hashes)
+        threads = self._database.threads
+        step = min(max(-(-rows.num_rows // threads), FEWEST_SPLIT_ROWS), MOST_SPLIT_ROWS)
 
-        def split(start: int) -> list[pa.RecordBatch]:
+        def split_from(start: int) -> list[pa.Table]:
             self.check_interrupt()
-            # By bits that DuckDB's own hash tables use neither for slots nor for partitions.
-            bits = as_numpy(contiguous(hashes.slice(start, SPLIT_ROWS)), "u8").view("u2")[2::4]
-            targets = (bits.astype("u4") * partitions >> 16).astype("u2")
-            order, ends = np.argsort(targets, kind="stable"), np.cumsum(np.bincount(targets, minlength=partitions))
-            (batch,) = sent.slice(start, SPLIT_ROWS).combine_chunks().to_batches()
-            return [batch.take(to_arrow(part, None, BIGINT)) for part in np.split(order, ends[:-1])]
+            (batch,) = rows.slice(start, step).combine_chunks().to_batches()
+            columns = [*map(narrowed, batch.columns[: stage.width]), *batch.columns[stage.width :]]
+            narrow = pa.RecordBatch.from_arrays(columns[: stage.width], sent.column_names)
+            return split(narrow, [columns[key] for key in keys], partitions)
 
-        with ThreadPoolExecutor(self._database.threads, "massively-duck-partition") as pool:
-            pieces = list(pool.map(split, range(0, rows.num_rows, SPLIT_ROWS)))
-        return [pa.Table.from_batches(batches) for batches in zip(*pieces, strict=True)]
+        with ThreadPoolExecutor(threads, "massively-duck-partition") as pool:
+            return list(map(concatenated, zip(*pool.map(split_from, range(0, rows.num_rows, step)), strict=True)))
 
     def interrupt(self) -> None:
         """Stops the statement that is running, from another thread."""
         if (cursor := self._cursor) is not None:
             with suppress(duckdb.ConnectionException):
                 cursor.raw.interrupt()
+
+    def _hashes(self, rows: pa.Table, types: Sequence[SqlType]) -> pa.ChunkedArray:
+        """DuckDB's, which are the same for 0.0 and -0.0, and for 24 hours and a day."""
+        keys = tuple(Ref(place, kind) for place, kind in enumerate(types))
+        hashed = Ref(len(keys), SqlType("UBIGINT"))
+        hashing = Project(FragmentResult(keys, 0), ((hashed, Call("hash", keys, hashed.type)),))
+        return self._query(hashing, [pa.table(rows.columns, column_names(len(keys)))]).column(0)
 
     def _query(self, root: Node, tables: Sequence[pa.Table]) -> pa.Table:
         """Below the cut, strings are compared by their bytes unless the plan says otherwise."""
@@ -129,33 +143,7 @@ class TaskSql:
                 items = (f"{fits_arrow(name, kind)} AS {name}" for name, kind in zip(names, types, strict=True))
                 sql = f"SELECT {', '.join(items)} FROM ({sql})"
             self.check_interrupt()
-            return as_exchanged(self._cursor.arrow(sql, BATCH_ROWS), types)
-
-
-def column_names(count: int) -> list[str]:
-    return [f"c{place}" for place in range(count)]
-
-
-def as_exchanged(rows: pa.Table, types: Sequence[SqlType]) -> pa.Table:
-    """The same rows with each column in its `SqlType.arrow`, so that any two workers' tables can be joined."""
-    columns = [_as_type(column, kind) for column, kind in zip(rows.columns, types, strict=True)]
-    return pa.Table.from_arrays(columns, column_names(len(types)))
-
-
-def _as_type(column: pa.ChunkedArray, kind: SqlType) -> pa.ChunkedArray:
-    if column.type == kind.arrow:
-        return column
-    if kind.name not in _SPELT_OTHERWISE:
-        raise NotAccelerated("render", f"A stage gave {column.type} in place of {kind.sql}.")
-    if kind.name == "UUID":
-        parts = [to_arrow(physical_values(part, kind), _nulls(part), kind) for part in column.chunks if len(part)]
-        return pa.chunked_array(parts, kind.arrow)
-    return convert(column, kind.arrow, BATCH_ROWS, 1)
-
-
-def _nulls(array: pa.Array) -> np.typing.NDArray[np.bool_] | None:
-    valid = valid_rows(array)
-    return None if valid is None else ~valid
+            return as_exchanged(self._cursor.arrow(sql, BATCH_ROWS), types, self._database.threads)
 
 
 def _mean(*arguments: pa.ChunkedArray) -> pa.Array:

@@ -38,7 +38,7 @@ MOST_SHARD_ROWS = 1 << 31
 # Each worker has a copy of a table that is this small, or no larger than a shard of the query's largest table.
 COPIED_ROWS = 100_000
 
-MOST_GATHERED_BYTES = 8 * GATHERED_BYTES
+MOST_GATHERED_BYTES = 4 * GATHERED_BYTES  # For each partition.
 
 ATTEMPTS = 3
 
@@ -172,7 +172,7 @@ class Cluster:
                 deadline = perf_counter() + most_ms / 1e3
                 query = ClusterQuery(self.members, self._database, workers, by_name, values, evaluator, route, deadline)
                 outcome = query.run(plan.fragments)
-                if program.gathers and outcome.gathered_bytes > MOST_GATHERED_BYTES:
+                if program.gathers and outcome.gathered_bytes > MOST_GATHERED_BYTES * len(workers):
                     program.gathers, program.plan = False, None
                 return outcome._replace(load_ms=load_ms)
             except NotAccelerated as refusal:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from massively_duck.cluster.exchange import concatenated
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.evaluator import Settings
 from massively_duck.plan.expressions import ParameterValues
@@ -111,4 +112,4 @@ def joined(
             raise NotAccelerated(rows.reason, rows.detail)
         parts.setdefault(origin, []).extend(rows.tables)
         reports |= rows.reports
-    return {origin: pa.concat_tables(tables) for origin, tables in parts.items()}, reports
+    return {origin: concatenated(tables) for origin, tables in parts.items()}, reports

@@ -23,6 +23,8 @@ SELECT g, flag, sum(price) FROM t GROUP BY ROLLUP (g, flag);
 -- Those that do not.
 SELECT count(DISTINCT k), count(DISTINCT odd), sum(DISTINCT price), approx_count_distinct(text), count(*) FROM t;
 SELECT s, count(DISTINCT k) FILTER (g = 2 AND s = 'a'), count(DISTINCT (g, flag)), avg(DISTINCT short), max(x) FROM t GROUP BY s;
+SELECT g, count(DISTINCT k - 450), count(DISTINCT short) FILTER (g = 2), count(DISTINCT (-short // 2)::TINYINT), count(DISTINCT run) FROM t GROUP BY g;
+SELECT flag, count(DISTINCT run), count(DISTINCT i) FILTER (g > 0), sum(price) FROM t GROUP BY flag;
 SELECT s, median(price), quantile_disc(k, 0.3), quantile_cont(x, 0.37)::VARCHAR, median(short) FILTER (s = 'a'), count(*) FROM t GROUP BY s;
 SELECT quantile_disc(price, 1), quantile_disc(i, 0), quantile_disc(x, 0.1::DOUBLE), median(i), quantile_cont(k, 0.999) FROM t;
 SELECT k, median(at_), quantile_cont(price, 0.2), avg(span), mode(g // 100) FROM t GROUP BY k;

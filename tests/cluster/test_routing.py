@@ -12,7 +12,8 @@ from tests.cluster.conftest import WORKERS, eventually
 
 
 @pytest.fixture
-def tables(pair):
+def tables(pair, monkeypatch):
+    monkeypatch.setattr(distribute, "GATHERED_BYTES", 1 << 20)
     pair.run("create table large as select i, i // 4 as run, hash(i) % 50000 as k, i % 3 as g from range(240000) r(i)")
     pair.run("create table other as select hash(i) % 50000 as k, i as v, i + 1 as w from range(200000) r(i)")
     pair.run("create table small as select i as g, i * 2 as w from range(3) r(i)")
@@ -32,6 +33,7 @@ def test_rows_move_only_where_they_must(pair, tables):
     assert stages(pair, "select w, count(*) from large join small using (g) group by w") == merged
     assert stages(pair, "select run, sum(k) from large group by run having sum(k) > 190000") == merged[:1]
     assert stages(pair, "select count(*) from large a join large b using (run) where a.k > b.k") == merged
+    assert stages(pair, "select g, count(distinct run) from large group by g") == merged
     sql = "select sum(i + run + v + w) from large join other using (k)"
     assert stages(pair, sql) == ["3 partitions: repartitioned by key"] * 2 + merged
     assert stages(pair, f"{sql} where v < 100") == ["3 partitions: broadcast", *merged]
@@ -42,6 +44,11 @@ def test_a_quantile_of_few_groups_moves_few_rows(pair, tables, as_if_large, monk
         monkeypatch.setattr(module, "BUCKETS", 256)
     decision = pair.check("select g, median((k * 0.01)::double) from large group by g")
     assert 0 < decision.bytes_exchanged < 240_000
+
+
+def test_dense_distinct_integers_move_as_bitmaps(pair, tables, as_if_large):
+    decision = pair.check("select g, count(distinct k) from large group by g")
+    assert 0 < decision.bytes_exchanged < 120_000  # Of 185,000 pairs in the shards.
 
 
 def test_groups_that_were_expected_to_be_few_are_repartitioned_from_then_on(pair, tables, monkeypatch):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from massively_duck.cluster.planning.families import by_families
+from massively_duck.cluster.planning.families import WORD_BITS, by_families, in_bitmaps, of_distinct_rows
 from massively_duck.cluster.planning.joins import bring_together, hashed_after
 from massively_duck.cluster.planning.merging import IGNORE_REPEATS, merge_of
 from massively_duck.cluster.planning.partials import Partials
@@ -38,12 +38,17 @@ from massively_duck.plan.properties import has_one_row
 from massively_duck.plan.row_order import has_set_order
 from massively_duck.plan.statistics import Statistics
 from massively_duck.plan.traverse import contains, expressions, rewrite, select, with_inputs
+from massively_duck.plan.types import HUGEINT
 
-# Partial results of up to this size are merged in one place, which takes DuckDB about as long as a round of tasks.
+# Partial results of up to this size a partition are merged in one place, which takes DuckDB about as long as the tasks
+# of a repartition would.
 GATHERED_BYTES = 4 << 20
 
 # Moving fewer rows than this takes less time than a quantile's two passes.
 SELECTED_FROM_ROWS = 1 << 20
+
+# A bitmap's row is wider than a distinct value's, and pays once a word is expected to hold this many of them.
+BITS_A_WORD = 2
 
 
 def distribute(root: Node, statistics: Statistics, sharded: Sharded, partitions: int, gathers: bool) -> list[Stage]:
@@ -56,7 +61,7 @@ def distribute(root: Node, statistics: Statistics, sharded: Sharded, partitions:
     planner.exchanges.finish(planner.place(root))
     stages, last = planner.exchanges.stages, planner.exchanges.stages[-1]
     inputs = [stages[number] for number in last.inputs.values()]
-    is_small = sum(stage.estimated_bytes for stage in inputs) <= GATHERED_BYTES
+    is_small = sum(stage.estimated_bytes for stage in inputs) <= GATHERED_BYTES * partitions
     is_small &= gathers or all(has_one_row(stage.root) for stage in inputs)
     if last.is_single and last.runner != "kernels" and inputs and is_small:
         stages[-1] = replace(last, on_client=True)
@@ -80,7 +85,7 @@ class _Planner:
         self._numbering, self._estimator = Numbering(root), Estimator(statistics)
         self._sharded, self._partitions, self._gathers = sharded, partitions, gathers
         self._shared: dict[int, Placed] = {}
-        self._most_rows: dict[int, float] = {}  # By `id`, of aggregates that the estimator cannot see through.
+        self._most_rows: dict[int, float] = {}  # In one partition, by `id`, of aggregates that the estimator misjudges.
         self.exchanges = Exchanges(self._numbering)
 
     def place(self, node: Node) -> Placed:
@@ -139,7 +144,7 @@ class _Planner:
     def _grouped_by(self, placed: Placed, keys: Sequence[Expr]) -> Placed:
         if placed.groups_lie_together(keys):
             return placed
-        if keys and (placed.nbytes > GATHERED_BYTES or not self._gathers):
+        if keys and (placed.nbytes > GATHERED_BYTES * self._partitions or not self._gathers):
             return self.exchanges.repartition(placed, keys)
         return self.exchanges.gather(placed)
 
@@ -175,10 +180,14 @@ class _Planner:
 
     def _aggregate(self, node: Aggregate, groups: float) -> Placed:
         calls, keys = [call for _, call in node.aggregates], [expr for _, expr in node.keys]
-        unmerged = [call for call in calls if merge_of(call) is None]
-        if unmerged and all(call.distinct or self._selects(node, call, groups) for call in unmerged):
-            return self.place(by_families(node, self._numbering, self._selection))
+        before = len(self.exchanges.stages), self._shared.copy()
         source = self.place(node.input)
+        merges = [merge_of(call, source.groups_lie_together([*keys, *call.args])) for call in calls]
+        unmerged = [call for call, merge in zip(calls, merges, strict=True) if merge is None]
+        are_apart = unmerged and not source.groups_lie_together(keys)
+        if are_apart and all(call.distinct or self._selects(node, call, groups) for call in unmerged):
+            self.exchanges.stages[before[0] :], self._shared = [], before[1]  # The families place the input anew.
+            return self.place(by_families(node, self._numbering, self._selection, self._of_distinct))
         groups = min(groups, source.rows, self._most_rows.get(id(node), groups))
         if source.groups_lie_together(keys):
             return self._apply(node, source, groups)
@@ -186,7 +195,7 @@ class _Planner:
         operands = source.becoming(select(source.node, [ref for ref in source.node.output if ref in read]), source.rows)
         if not unmerged:
             partials = Partials(node, self._numbering)
-            results = [merge(partials, call) for call in calls if (merge := merge_of(call))]
+            results = [merge(partials, call) for call, merge in zip(calls, merges, strict=True) if merge]
             partial, rows = partials.partial_over(source.node), min(source.rows, groups * self._partitions)
             if not keys or rows * row_bytes(partial.output) < max(operands.nbytes, GATHERED_BYTES):
                 return self._merge(partials, self._apply(partial, source, rows), results, groups)
@@ -207,8 +216,21 @@ class _Planner:
         rows, groups = self._estimator.rows(node.input), self._estimator.rows(node)
         selection = Selection(node, self._estimator.span(node.aggregates[0][1].args[0]) or 1.0, self._numbering)
         self._most_rows[id(selection.buckets)] = groups * BUCKETS
-        self._most_rows[id(selection.narrowed)] = 3 * groups + rows / BUCKETS
+        self._most_rows[id(selection.narrowed)] = 3 * groups + rows / BUCKETS / self._partitions
         return selection.root
+
+    def _of_distinct(self, node: Aggregate) -> Node:
+        """Integers that are dense enough are counted in bitmaps, of which a word stands for many rows."""
+        (value, *others), keys = node.aggregates[0][1].args, [expr for _, expr in node.keys]
+        is_counted = all(call.name == "count" for _, call in node.aggregates) and not others
+        pairs = self._estimator.distinct(node.input, [*keys, value])
+        if is_counted and value.type.is_integer and value.type != HUGEINT and (span := self._estimator.span(value)):
+            most_words = self._estimator.rows(node) * (span / WORD_BITS + 2)
+            if most_words * BITS_A_WORD < min(pairs, self._estimator.rows(node.input) / self._partitions):
+                root, words = in_bitmaps(node, self._numbering)
+                self._most_rows[id(words)] = most_words
+                return root
+        return of_distinct_rows(node, self._numbering)
 
     def _top_per_group(self, node: TopPerGroup, rows: float) -> Placed:
         """A row that is among the first of all is among the first of its partition."""

@@ -34,7 +34,7 @@ def bring_together(
     ways = [_Way(right.nbytes * partitions + EXCHANGE_BYTES, lambda: (left, move_right(right)))]
     if is_inner and right.spread == "split":
         ways.append(_Way(left.nbytes * partitions + EXCHANGE_BYTES, lambda: (exchanges.broadcast(left), right)))
-    # DuckDB hashes a negative number differently in each width.
+    # Equal values of two types may hash differently.
     pairs = [(key.left, key.right) for key in node.keys if key.left.type == key.right.type]
     for keys in (_as_hashed(left.hashed, pairs, 0), _as_hashed(right.hashed, pairs, 1), pairs):
         if keys:

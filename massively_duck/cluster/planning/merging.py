@@ -33,8 +33,10 @@ _SAFE_TERM = 1e298
 IGNORE_REPEATS = PICKS | {"min", "max", "bool_and", "bool_or", "bit_and", "bit_or"}
 
 
-def merge_of(call: AggregateCall) -> Merge | None:
-    """None if the call needs all of a group's rows in one place."""
+def merge_of(call: AggregateCall, repeats_lie_together: bool = False) -> Merge | None:
+    """None if the call needs all of a group's rows in one place. Distinct counts add up if no value is in two."""
+    if repeats_lie_together and call.name == "count":
+        return _count
     if call.distinct or (call.name == "avg" and not (call.args[0].type.is_exact_number or call.args[0].type.is_float)):
         return None
     return _MERGES.get(call.name)

@@ -9,7 +9,9 @@ from typing import Literal
 
 from massively_duck.plan.describe import describe
 from massively_duck.plan.names import TableName
-from massively_duck.plan.operators import Node
+from massively_duck.plan.operators import Node, Scan
+from massively_duck.plan.traverse import nodes
+from massively_duck.plan.types import SqlType
 
 # `hash` sends each row to the partition that its keys pick, `all` sends it to every reader, and `stay` nowhere.
 Exchange = Literal["hash", "all", "stay"]
@@ -46,6 +48,11 @@ class Stage:
     keys: tuple[int, ...]
     estimated_bytes: float  # Of its rows, over all partitions.
     on_client: bool = False
+
+    def types_of(self, table: TableName) -> list[SqlType]:
+        """Of the columns of one of its inputs."""
+        scan = next(node for node in nodes(self.root) if isinstance(node, Scan) and node.table == table)
+        return [ref.type for ref in scan.output]
 
 
 def rows_of_stage(number: int) -> TableName:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from massively_duck.cluster.arrow_sql import ArrowSql, TaskSql, as_exchanged
+from massively_duck.cluster.arrow_sql import ArrowSql, TaskSql
+from massively_duck.cluster.exchange import as_exchanged, column_names
 from massively_duck.cluster.messages import Loaded, Pins, Report, Shard, ShardColumn, StageTask
 from massively_duck.cluster.planning.stages import Stage
 from massively_duck.cluster.reasons import NOT_HELD
@@ -27,7 +28,6 @@ from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName
 from massively_duck.plan.operators import Scan
 from massively_duck.plan.query import Fragment, columns_read
-from massively_duck.plan.traverse import nodes
 from massively_duck.storage.column import Column, ResidentTable
 from massively_duck.storage.residency import ResidentRow
 from massively_duck.storage.table_loader import PinTooLarge
@@ -35,7 +35,7 @@ from massively_duck.storage.table_loader import PinTooLarge
 MOST_PROGRAMS = 512
 
 # A GPU repays the upload of exchanged rows from this many on. A CPU never repays encoding them.
-UPLOADED_FROM_ROWS = 1 << 20
+UPLOADED_FROM_ROWS = 1 << 19
 
 # The client is given the zone maps of string columns with up to this many values.
 SENT_DICTIONARY_ENTRIES = 4096
@@ -83,9 +83,7 @@ class WorkerEngine:
         rows, report = None, Report()
         if stage.runner == "kernels":
             rows, report = self._as_kernels(task, stage, program, inputs, sql)
-        elif isinstance(stage.root, Scan):
-            rows = inputs[stage.root.table]
-        elif stage.runner is None and self.engine.device.is_gpu and _count(inputs) >= UPLOADED_FROM_ROWS:
+        elif stage.runner is None and not isinstance(stage.root, Scan) and self._repays_upload(inputs):
             with suppress(NotAccelerated):
                 rows, report = self._as_kernels(task, stage, program, inputs, sql)
         if rows is None:
@@ -100,6 +98,9 @@ class WorkerEngine:
         self.engine.close()
         self.database.close()
 
+    def _repays_upload(self, inputs: Mapping[TableName, pa.Table]) -> bool:
+        return self.engine.device.is_gpu and sum(table.num_rows for table in inputs.values()) >= UPLOADED_FROM_ROWS
+
     def _as_kernels(
         self, task: StageTask, stage: Stage, program: QueryProgram, inputs: Mapping[TableName, pa.Table], sql: TaskSql
     ) -> tuple[pa.Table, Report]:
@@ -107,7 +108,7 @@ class WorkerEngine:
             outcome = self._compute(program, tables, task, sql)
         assert isinstance(outcome.table, pa.Table)
         report = Report(*(getattr(outcome, name) for name in Report._fields[:-1]))
-        return as_exchanged(outcome.table, [ref.type for ref in stage.root.output]), report
+        return as_exchanged(outcome.table, [ref.type for ref in stage.root.output], self.database.threads), report
 
     def _compute(
         self, program: QueryProgram, tables: Mapping[TableName, ResidentTable], task: StageTask, sql: TaskSql
@@ -177,13 +178,9 @@ def _prepare(key: str, partition: int, pickled: bytes) -> _Prepared:
 
 
 def _shard_of(table: TableName, stage: Stage, rows: int) -> Shard:
-    scans = (node for node in nodes(stage.root) if isinstance(node, Scan) and node.table == table)
-    types = {name: ref.type for scan in scans for ref, name in scan.columns}
+    kinds = stage.types_of(table)
+    types = dict(zip(column_names(len(kinds)), kinds, strict=True))
     return Shard(table._replace(schema=f"exchange {next(_serials)}"), table, table.table, types, rows)
-
-
-def _count(inputs: Mapping[TableName, pa.Table]) -> int:
-    return sum(table.num_rows for table in inputs.values())
 
 
 def _summary(column: Column) -> ShardColumn:
