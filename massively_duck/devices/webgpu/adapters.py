@@ -31,13 +31,14 @@ class Pace(NamedTuple):
     blocks: int
     rows: int  # Of one dispatch, and of all in one submission.
     turns: int  # Of the loops over a join's matches, in all of a dispatch's threads.
+    spin_seconds: float  # A wait polls for so long, since a thread that sleeps in the driver is slow to wake.
 
 
 # Best first. WebGPU does not tell a GPU's size. The rows allow a slow card of each kind 10 or 40 ns for a row.
 PACES = {
-    "discrete": Pace(1024, 2**26, 2**32),
-    "integrated": Pace(256, 2**24, 2**30),
-    "software": Pace(16, 2**18, 2**28),
+    "discrete": Pace(1024, 2**26, 2**32, 0.02),
+    "integrated": Pace(256, 2**24, 2**30, 0.005),
+    "software": Pace(16, 2**18, 2**28, 0),
 }
 _KINDS = {"DiscreteGPU": "discrete", "CPU": "software"}
 

@@ -22,6 +22,14 @@ fn fill__K(group: u32, groups: u32) {
   }
 }
 
+// The same for whole lines of an aligned array, 16 bytes at a time.
+fn fill_lines__K(group: u32, groups: u32) {
+  let quads = a.line_words / 4u;
+  for (var i = a.first_tile * quads + group * THREADS + thread; i < a.end_tile * quads; i += groups * THREADS) {
+    store_quad__T(i, vec4(a.pattern));
+  }
+}
+
 fn recoded__K(row: u32) -> u64 {
   let start = a.source.x & 3u;
   var x: u64;

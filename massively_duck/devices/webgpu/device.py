@@ -92,9 +92,8 @@ class WebGpu(Device):
 
     def warm_up(self) -> None:
         self.start()
-        for compiling in [
-            self.compile(each(self.capabilities)) for each in (stream_shaders.fill, stream_shaders.recode)
-        ]:
+        shaders = stream_shaders.fill, stream_shaders.fill_lines, stream_shaders.recode
+        for compiling in [self.compile(each(self.capabilities)) for each in shaders]:
             compiling.result()
 
     def trim(self) -> None:

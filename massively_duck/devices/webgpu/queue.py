@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from massively_duck.devices.webgpu.context import ALIGNMENT, Context, Memory
+from massively_duck.devices.webgpu.context import Context, Memory
+from massively_duck.devices.webgpu.native import Command, Copy, Dispatch
 from massively_duck.machine import core_count
 
 # A submission's arguments lie in one uniform buffer.
@@ -19,13 +18,8 @@ _ARGUMENT_BYTES = 2**16
 _FIRST_INBOX_BYTES, _FULL_INBOX_BYTES = 2**18, 2**26
 # Copying so much into new pages takes one thread milliseconds, which repays starting another.
 _BYTES_A_THREAD = 2**23
-
-
-class _Dispatch(NamedTuple):
-    pipeline: Any
-    bind_group: Any
-    arguments_at: int
-    blocks: int
+# So many different submissions are remembered, in case they come again.
+_MOST_SPARES = 64
 
 
 class CommandQueue:
@@ -36,7 +30,8 @@ class CommandQueue:
         self._context = context
         with context.calling():
             self.arguments = context.device.create_buffer(size=_ARGUMENT_BYTES, usage="UNIFORM|COPY_DST")
-        self._commands: list[_Dispatch | Callable[[Any], None]] = []
+        self._commands: list[Command] = []
+        self._spares: dict[tuple[Command, ...], Any] = {}  # The least recently used first.
         self._values, self._written = bytearray(), bytearray()
         self._held: list[Memory] = []  # wgpu aborts the process if it is submitted a buffer that was freed.
         self._inbox: Any = None
@@ -47,22 +42,18 @@ class CommandQueue:
     def dispatch(self, pipeline: Any, bind_group: Any, values: bytes, blocks: int, used: list[Memory]) -> None:
         if len(self._values) + len(values) > _ARGUMENT_BYTES:
             self.submit()
-        self._commands.append(_Dispatch(pipeline, bind_group, len(self._values), blocks))
-        self._values += values + bytes(-len(values) % ALIGNMENT)
+        self._commands.append(Dispatch(pipeline, bind_group, len(self._values), blocks))
+        self._values += values
         self._held += used
 
-    def clear(self, memory: Memory, start: int, nbytes: int) -> None:
-        """Here and below, offsets and sizes are multiples of four unless they are of a read."""
-        self._held.append(memory)
-        self._commands.append(lambda encoder: encoder.clear_buffer(memory.buffer, start, nbytes))
-
     def copy(self, target: Memory, to: int, source: Memory, start: int, nbytes: int) -> None:
+        """Here and below, offsets and sizes are multiples of four unless they are of a read."""
         self._held.append(target)
         self._copy(target.buffer, to, source, start, nbytes)
 
     def _copy(self, target: Any, to: int, source: Memory, start: int, nbytes: int) -> None:
         self._held.append(source)
-        self._commands.append(lambda encoder: encoder.copy_buffer_to_buffer(source.buffer, start, target, to, nbytes))
+        self._commands.append(Copy(source.buffer, start, target, to, nbytes))
 
     def write(self, memory: Memory, start: int, data: NDArray[np.uint8]) -> None:
         if self._commands:
@@ -80,6 +71,7 @@ class CommandQueue:
             if self._reads:
                 self.finish()
             if (size := max(min(2 * wanted, _FULL_INBOX_BYTES), nbytes, _FIRST_INBOX_BYTES)) > room:
+                self._spares.clear()  # They would keep the old one.
                 with self._context.calling():
                     self._inbox = self._context.device.create_buffer(size=size, usage="MAP_READ|COPY_DST")
         self._copy(self._inbox, self._inbox_used, memory, start - skipped, nbytes)
@@ -89,22 +81,32 @@ class CommandQueue:
     def submit(self) -> None:
         if not (self._commands or self._has_written):
             return
-        device, commands, values = self._context.device, self._commands, self._values
+        device, values = self._context.device, self._values
         try:
             with self._context.calling():
                 if values and values != self._written:
                     device.queue.write_buffer(self.arguments, 0, values)
                     self._written = values
-                # Finishing raises if the device is known to be lost, where submitting would abort.
-                device.queue.submit([_encoded(device.create_command_encoder(), commands).finish()])
+                self._submit(tuple(self._commands))
             self._is_busy = True
         finally:
             self._commands, self._values, self._held, self._has_written, self.rows = [], bytearray(), [], False, 0
 
+    def _submit(self, commands: tuple[Command, ...]) -> None:
+        """A command buffer serves once. For commands that recur, the next is encoded while the device runs this one."""
+        native, recurs = self._context.native, commands in self._spares
+        spare = self._spares.pop(commands, None)
+        # Even an empty encoding raises if the device is known to be lost, where submitting would abort.
+        encoded = native.encode(() if spare else commands)
+        native.submit(spare or encoded)
+        self._spares[commands] = native.encode(commands) if recurs else None
+        if len(self._spares) > _MOST_SPARES:
+            del self._spares[next(iter(self._spares))]
+
     def wait_for_submitted(self) -> None:
         if self._is_busy:
             with self._context.calling():
-                self._context.device.queue.on_submitted_work_done_sync()
+                self._context.native.wait_for_submitted()
             self._is_busy = False
 
     def finish(self) -> None:
@@ -115,12 +117,9 @@ class CommandQueue:
             return
         inbox, used, reads = self._inbox, self._inbox_used, self._reads
         self._inbox, self._inbox_used, self._reads = None, 0, []  # After an interrupt it would stay mapped.
-        with self._context.calling():
-            inbox.map_sync("READ_NOSYNC", 0, used)  # Plain READ would first make an empty submission.
-            mapped = inbox.read_mapped(0, used, copy=False)
+        with self._context.calling(), self._context.native.mapped(inbox, used) as mapped:
             for start, array in reads:
-                _copy_out(array, np.frombuffer(mapped, np.uint8, len(array), start))
-            inbox.unmap()
+                _copy_out(array, mapped[start : start + len(array)])
         self._inbox, self._is_busy = inbox, False
 
     def discard(self) -> None:
@@ -135,22 +134,3 @@ def _copy_out(array: NDArray[np.uint8], mapped: NDArray[np.uint8]) -> None:
     threads = min(len(array) // _BYTES_A_THREAD, core_count())
     with ThreadPoolExecutor(threads, "massively-duck-read") as pool:
         list(pool.map(np.copyto, np.array_split(array, threads), np.array_split(mapped, threads)))
-
-
-def _encoded(encoder: Any, commands: list[_Dispatch | Callable[[Any], None]]) -> Any:
-    """Dispatches in a row share a pass. wgpu puts barriers between those that depend on each other."""
-    with contextlib.ExitStack() as ending:
-        compute = None
-        for command in commands:
-            if not isinstance(command, _Dispatch):
-                ending.close()
-                compute = None
-                command(encoder)
-                continue
-            if compute is None:
-                compute = encoder.begin_compute_pass()
-                ending.callback(compute.end)
-            compute.set_pipeline(command.pipeline)
-            compute.set_bind_group(0, command.bind_group, [command.arguments_at])
-            compute.dispatch_workgroups(command.blocks)
-    return encoder

@@ -36,6 +36,9 @@ _LOADS = {
     (16, 16): "{get}(i)",
 }
 _LOAD_BYTES = {"load32": 4, "load_pair": 8, "load_quad": 16}
+# An array that is stored to in these ways is used in no other.
+_STORE_BYTES = {"store_pair": 8, "store_quad": 16}
+_WIDE_STORES_ALONE = [[name] for name in _STORE_BYTES]
 
 
 class Binding(NamedTuple):
@@ -122,11 +125,13 @@ class ShaderBuilder:
     def _storage(self, owner: Owner, binding: Binding, first: int) -> list[str]:
         """The declarations of a binding's pages, in the one type that suits all that the kernel does with them."""
         name, used = owner.name, sorted(owner.builtins)
-        assert {*_ATOMICS, *_LOAD_BYTES, "store32"} >= owner.builtins, owner.builtins
+        assert {*_ATOMICS, *_LOAD_BYTES, "store32"} >= owner.builtins or used in _WIDE_STORES_ALONE, used
         bits = max((_ATOMICS[each][1] for each in used if each in _ATOMICS), default=0)
         loads = [_LOAD_BYTES[each] for each in used if each in _LOAD_BYTES]
         # A store to a part of a vector may write all of it.
         unit = bits // 8 or (4 if "store32" in used else max(loads, default=4))
+        if used in _WIDE_STORES_ALONE:
+            unit = _STORE_BYTES[used[0]]
         element, shift = f"atomic<u{bits}>" if bits else _UNITS[unit], (self._page_bytes // unit).bit_length() - 1
         mode = "read_write" if binding.is_writable else "read"
         lines = [
@@ -153,6 +158,8 @@ class ShaderBuilder:
                 lines.append(f"fn {each}_{name}(i: u32) -> {_UNITS[size]} {{ return {value}; }}")
             elif each == "store32":
                 define(f"store32_{name}(i: u32, x: u32)", "atomicStore(&@, x); return;" if bits else "@ = x; return;")
+            elif each in _STORE_BYTES:
+                define(f"{each}_{name}(i: u32, x: {element})", "@ = x; return;")
             elif op := _ATOMICS[each][0]:
                 define(f"{each}_{name}(i: u32, x: u{bits}) -> u{bits}", f"return atomic{op.title()}(&@, x);")
             else:

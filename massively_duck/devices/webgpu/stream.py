@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import struct
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ from massively_duck.devices.kernel import Argument, Array
 from massively_duck.devices.memory import Buffer, OutOfDeviceMemory
 from massively_duck.devices.webgpu import stream_shaders
 from massively_duck.devices.webgpu.adapters import THREADS, Pace
-from massively_duck.devices.webgpu.context import Context
+from massively_duck.devices.webgpu.context import ALIGNMENT, Context
 from massively_duck.devices.webgpu.launch import ShaderLaunch
 from massively_duck.devices.webgpu.queue import CommandQueue
 from massively_duck.devices.webgpu.shader import Shader
@@ -23,14 +23,14 @@ from massively_duck.devices.webgpu.shader import Shader
 _BYTE = np.dtype("u1")
 # The most that one upload or read moves through the host's memory.
 _PIECE_BYTES = 2**26
-# WebGPU's own clearing may run on a copy engine, which is far slower than a large GPU's memory.
-_CLEARED_BY_SHADER_BYTES = 2**25
+# A smaller fill does not repay a second dispatch for its ends.
+_FILLED_BY_LINES_BYTES = 2**20
 # In the pace of submissions, filling this many words counts as visiting one row.
 _LINE_WORDS = 16
-# A turn waits for memory, so one thread takes a few tenths of a second for these.
-_MOST_TURNS = 2**18
 # Nothing stops what has been submitted, so a long run waits after this many submissions and looks for an interrupt.
 _SUBMISSIONS_AHEAD = 4
+# Of its own fills and sorts, a stream keeps so many launches with their bind groups.
+_KEPT_LAUNCHES = 512
 
 
 class WebGpuStream(Stream):
@@ -39,6 +39,7 @@ class WebGpuStream(Stream):
         self._capabilities = device.capabilities
         self._queue = CommandQueue(context)
         self._ahead, self._started = 0, 0.0
+        self._launches = functools.lru_cache(_KEPT_LAUNCHES)(functools.partial(_prepare, device, pace))
 
     def upload(self, buffer: Buffer, array: NDArray[Any]) -> None:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
@@ -71,10 +72,16 @@ class WebGpuStream(Stream):
         self.recode(target.slice(whole, rest), _BYTE, source.slice(whole, rest), _BYTE, rest)
 
     def fill(self, buffer: Buffer, byte: int) -> None:
-        if byte or (buffer.address | buffer.nbytes) % 4 or buffer.nbytes >= _CLEARED_BY_SHADER_BYTES:
-            self._fill(buffer, byte * 0x01010101)
-        elif buffer.nbytes:
-            self._queue.clear(*self._context.find(buffer.address), buffer.nbytes)
+        """By shaders. WebGPU's own clearing would split a run's one pass, and may use a slow copy engine."""
+        pattern, line_bytes, step = byte * 0x01010101, 4 * _LINE_WORDS, self._capabilities.binding_bytes
+        end = buffer.nbytes // line_bytes * line_bytes
+        if buffer.address % ALIGNMENT or end < _FILLED_BY_LINES_BYTES:
+            end = 0
+        for at in range(0, end, step):
+            part = buffer.slice(at, min(step, end - at))
+            scalars = part.nbytes // line_bytes, _LINE_WORDS, pattern
+            self.launch(self._prepared(stream_shaders.fill_lines(self._capabilities), [part], *scalars))
+        self._fill(buffer.slice(end, buffer.nbytes - end), pattern)
 
     def _fill(self, buffer: Buffer, pattern: int) -> None:
         step = self._capabilities.binding_bytes // 2
@@ -125,32 +132,23 @@ class WebGpuStream(Stream):
         pairs = [[each, device.allocate(each.nbytes)] for each in moved]
         shaders = stream_shaders.sort_pass(self._capabilities, dtype.itemsize, key_pages, order_pages)
         ways = [[*pairs[0][::way], counts, *(pairs[1][::way] if order_pages else ())] for way in (1, -1)]
-        passes = [[self._prepared(shader, arrays, rows, spans, 0) for shader in shaders] for arrays in ways]
-        # The passes are even in number, so the keys end where they began. The last argument is the digit's shift.
+        # The passes are even in number, so the keys end where they began.
         for digit in range(dtype.itemsize):
-            for launch in passes[digit % 2]:
-                launch.setter(-1)(8 * digit)
-                self.launch(launch)
+            for shader in shaders:
+                self.launch(self._prepared(shader, ways[digit % 2], rows, spans, 8 * digit))
 
     def _prepared(self, shader: Shader, arrays: list[Buffer], *scalars: int) -> Launch:
-        device, arguments = self._device, list[Argument]([*(Array(each, 0) for each in arrays), *scalars])
-        blocks = self._pace.blocks if shader.extent is not None else min(self._pace.blocks, stream_shaders.DIGITS)
-        return device.prepare(device.compile(shader).result(), arguments, blocks, THREADS)
+        return self._launches(shader, tuple([(each.address, each.nbytes) for each in arrays]), scalars)
 
     def launch(self, launch: Launch) -> None:
         assert isinstance(launch, ShaderLaunch)
-        queue, pace, tile = self._queue, self._pace, launch.shader.tile
-        group, values, memories, rows = launch.resolve(self._context, queue.arguments, self._capabilities.binding_bytes)
-        tiles, step = -(-rows // tile), pace.rows // tile
-        for first in range(0, max(tiles, 1), step):
-            count = min(step, tiles - first)
-            if queue.rows + count * tile > pace.rows:
+        queue, pace = self._queue, self._pace
+        group, memories, parts = launch.resolve(self._context, queue.arguments, self._capabilities.binding_bytes, pace)
+        for values, blocks, rows in parts:
+            if queue.rows + rows > pace.rows:
                 self._submit_part()
-            blocks = launch.blocks if launch.shader.extent is None else min(launch.blocks, count // launch.threads + 1)
-            turns = min(pace.turns // (blocks * launch.threads), _MOST_TURNS)
-            header = struct.pack("<4I", first, first + count, turns, 0)
-            queue.dispatch(launch.pipeline.handle, group, header + values, blocks, memories)
-            queue.rows += count * tile
+            queue.dispatch(launch.pipeline.handle, group, values, blocks, memories)
+            queue.rows += rows
 
     def _submit_part(self) -> None:
         self._queue.submit()
@@ -178,6 +176,15 @@ class WebGpuStream(Stream):
     def stop(self) -> None:
         self._queue.discard()
         self.synchronize()
+
+
+def _prepare(
+    device: Device, pace: Pace, shader: Shader, arrays: tuple[tuple[int, int], ...], scalars: tuple[int, ...]
+) -> Launch:
+    """Each array is its address and its size."""
+    arguments = list[Argument]([*(Array(Buffer(*each, device.name, None), 0) for each in arrays), *scalars])
+    blocks = pace.blocks if shader.extent is not None else min(pace.blocks, stream_shaders.DIGITS)
+    return device.prepare(device.compile(shader).result(), arguments, blocks, THREADS)
 
 
 def _words(buffer: Buffer) -> int:

@@ -45,6 +45,12 @@ def fill(capabilities: Capabilities) -> Shader:
 
 
 @functools.cache
+def fill_lines(capabilities: Capabilities) -> Shader:
+    scalars = dict.fromkeys(("lines", "line_words", "pattern"), "u32")
+    return fixed_shader("fill_lines", capabilities, {"target0": ("T", 1)}, scalars)
+
+
+@functools.cache
 def recode(capabilities: Capabilities) -> Shader:
     arrays = {"target0": ("T", None), "source": ("S", None), "nulls": ("N", None), "table": ("L", None)}
     scalars = dict.fromkeys(("words", "rows", "target_width", "source_width", "has_nulls", "table_rows"), "u32")

@@ -77,15 +77,19 @@ def test_a_scan_is_cut_into_bounded_submissions(webgpu, pace, monkeypatch):
 
 
 @one_mode
-def test_a_repeat_is_one_submission(webgpu, monkeypatch):
+def test_a_repeat_is_one_submission_that_was_encoded_beforehand(webgpu, monkeypatch):
     with Pair(webgpu) as pair:
-        pair.run("create table t as select i, i % 7 k from range(200000) r(i)")
-        pair.check(sql := "select k, sum(i) from t where i >= 0 group by k")
-        pair.ours._engine.settle()
-        queue, submissions = pair.ours._engine.device.context.device.queue, []
-        monkeypatch.setattr(queue, "submit", lambda each, submit=queue.submit: submissions.append(submit(each)))
-        pair.check(sql)
-        assert len(submissions) == 1
+        pair.run("create table t as select i, i % 7 k from range(100000) r(i)")
+        for low in range(5):
+            pair.check(f"select k, sum(i) from t where i >= {low} group by k")
+            pair.ours._engine.settle()
+        context, calls = pair.ours._engine.device.context, []
+        encode, submit = context.native.encode, context.native.submit
+        monkeypatch.setattr(context.native, "encode", lambda each: (calls.append(len(each)), encode(each))[1])
+        monkeypatch.setattr(context.native, "submit", lambda each: calls.append(submit(each)))
+        monkeypatch.setattr(context.device, "create_bind_group", lambda **_: pytest.fail("A bind group was made."))
+        pair.check("select k, sum(i) from t where i >= 77 group by k")
+        assert calls == [0, None, 4]
 
 
 @one_mode

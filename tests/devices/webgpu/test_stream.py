@@ -1,6 +1,8 @@
 """Copies, fills, conversions and sorts, at bytes that WebGPU's own commands cannot address and across bindings."""
 
 import itertools
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,7 +11,6 @@ from massively_duck.devices.choose import open_device
 from massively_duck.devices.host import HostMemory
 from massively_duck.devices.memory import DeviceError
 from massively_duck.devices.webgpu import queue
-from massively_duck.devices.webgpu import stream as streams
 from tests.devices.webgpu.modes import ONE_MODE
 
 pytestmark = pytest.mark.parametrize("webgpu", ONE_MODE, indirect=True)
@@ -70,22 +71,23 @@ def test_a_sort_is_stable(device, dtype, with_order, rows):
     assert order is None or np.array_equal(stream.download(order).view("u8"), np.argsort(values, kind="stable"))
 
 
-def test_a_repeated_sort_makes_no_new_buffer(device, monkeypatch):
+def test_repeated_sorts_make_no_new_buffer(device, monkeypatch):
     stream, keys, order = device.stream(), device.allocate(4000), device.allocate(8000)
-    for values in np.random.default_rng(6).integers(0, 2**32, (2, 1000), "u4"):
-        stream.upload(keys, values)
-        stream.sort(keys, values.dtype, len(values), order)
-        assert np.array_equal(stream.download(order).view("u8"), np.argsort(values, kind="stable"))
+    for both in np.random.default_rng(6).integers(0, 2**32, (3, 1000), "u4"):
+        for values in (both, both[:300]):
+            stream.upload(keys, values)
+            stream.sort(keys, values.dtype, len(values), order)
+            assert np.array_equal(stream.download(order).view("u8")[: len(values)], np.argsort(values, kind="stable"))
         monkeypatch.setattr(device.context.device, "create_buffer", lambda **_: pytest.fail("A buffer was made."))
 
 
 def test_large_clears_and_reads_touch_just_their_bytes(device, monkeypatch):
-    monkeypatch.setattr(streams, "_CLEARED_BY_SHADER_BYTES", 2**20)
     monkeypatch.setattr(queue, "_BYTES_A_THREAD", 2**19)
-    stream, values = device.stream(), np.random.default_rng(7).integers(1, 256, 2**21 + 5, "u1")
+    stream, values = device.stream(), np.random.default_rng(7).integers(1, 256, 2**22 + 5, "u1")
     stream.upload(buffer := device.allocate(len(values)), values)
     stream.fill(buffer.slice(260, 2**20 + 12), 0)
-    values[260 : 2**20 + 272] = 0
+    stream.fill(buffer.slice(2**20 + 512, 2**21 + 77), 9)
+    values[260 : 2**20 + 272], values[2**20 + 512 : 3 * 2**20 + 589] = 0, 9
     assert np.array_equal(stream.download(buffer), values)
 
 
@@ -99,3 +101,35 @@ def test_a_queued_command_keeps_its_memory_and_a_late_one_is_refused(device):
     assert stream.download(kept).tolist() == [7] * 8
     with pytest.raises(DeviceError, match="freed"):
         stream.fill(stale, 0)
+
+
+@pytest.mark.parametrize("spin_seconds", [0, 1])
+def test_threads_wait_side_by_side(device, monkeypatch, spin_seconds):
+    monkeypatch.setattr(device.context.native, "_spin_seconds", spin_seconds)
+
+    def play(first):
+        stream, buffer, seen = device.stream(), device.allocate(12), []
+        for byte in range(first, first + 30):
+            stream.fill(buffer, byte)
+            if byte % 3 == 0:
+                stream.synchronize()
+            seen.append(int(stream.download(buffer)[-1]))
+        return seen
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(itertools.chain(*pool.map(play, range(0, 120, 30)))) == list(range(120))
+
+
+def test_ctrl_c_within_the_callback_of_a_wait_is_raised_by_the_wait(device):
+    def interrupt(frame, *_):
+        if frame.f_code.co_name == "_note":
+            raise KeyboardInterrupt  # Which also ends the tracing.
+
+    stream, buffer, tracer = device.stream(), device.allocate(4), sys.gettrace()
+    stream.fill(buffer, 5)
+    with pytest.raises(KeyboardInterrupt):
+        sys.settrace(interrupt)
+        stream.download(buffer)
+    sys.settrace(tracer)
+    stream.stop()
+    assert stream.download(buffer).tolist() == [5] * 4
