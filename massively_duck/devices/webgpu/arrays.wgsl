@@ -94,16 +94,28 @@ fn take__A(count: u32) -> u32 {
   return before;
 }
 
-var<workgroup> partial_sums: array<u32, THREADS>;
+// Threads are in teams of 16. Each team has a spare word, so that teams lie in different banks.
+var<workgroup> partial_sums: array<u32, THREADS / 16u * 17u>;
 
 // The sum over the threads before this one. The whole workgroup must call it.
 fn sum_before(x: u32) -> u32 {
-  var through = x;
-  for (var gap = 1u; gap < THREADS; gap *= 2u) {
-    partial_sums[thread] = through;
-    workgroupBarrier();
-    if (thread >= gap) { through += partial_sums[thread - gap]; }
-    workgroupBarrier();
+  let team = thread / 16u;
+  partial_sums[thread + team] = x;
+  workgroupBarrier();
+  if (thread < THREADS / 16u) {
+    var total = 0u;
+    for (var member = 0u; member < 16u; member++) {
+      let own = partial_sums[17u * thread + member];
+      partial_sums[17u * thread + member] = total;
+      total += own;
+    }
+    partial_sums[17u * thread + 16u] = total;
   }
-  return through - x;
+  workgroupBarrier();
+  var before = partial_sums[thread + team];
+  for (var other = 0u; other < THREADS / 16u; other++) {
+    before += select(0u, partial_sums[17u * other + 16u], other < team);
+  }
+  workgroupBarrier();
+  return before;
 }

@@ -70,7 +70,7 @@ class ShaderLaunch(Launch):
     def _in_parts(self, values: bytearray, pace: Pace) -> Iterator[Part]:
         extent, tile = self.shader.extent, self.shader.tile
         rows = 0 if extent is None else _WORD.unpack_from(values, self._offsets[extent])[0]
-        tiles, step = -(-rows // tile), pace.rows // tile
+        tiles, step = -(-rows // tile), max(pace.rows // tile // self.threads, 1) * self.threads
         for first in range(0, max(tiles, 1), step):
             count = min(step, tiles - first)
             blocks = self.blocks if extent is None else min(self.blocks, count // self.threads + 1)

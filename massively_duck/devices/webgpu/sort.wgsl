@@ -1,34 +1,45 @@
-// One pass of a stable radix sort, by a digit of eight bits, in three launches. A workgroup takes a span of keys.
-// Keys move from `S` to `T` and their positions from `P` to `Q`. `C` has a row of counts for each digit, then totals.
+// One pass of a stable radix sort, by a digit of eight bits, in three launches.
+// Keys move from `S` to `T` and their positions from `P` to `Q`. They are counted by spans, and moved by batches.
+// `C` has a row of the spans' counts for each digit, then the digits' totals, then what precedes each batch in its span.
 
 const DIGITS = 256u;  // As many as threads.
-const SPAN = THREADS * TILE;
+// A thread's keys in a batch. Their counts fit in four bits, and an odd stride has no bank conflicts.
+const OWN_KEYS = 15u;
+const BATCH = THREADS * OWN_KEYS;
+const SPAN_BATCHES = 4u;
 
-@if(long_keys) fn key_at__K(row: u32) -> u64 { return load64__S(row); }
-fn key_at__K(row: u32) -> u64 { return u64(load32__S(row)); }
-@if(long_keys) fn put_key__K(row: u32, key: u64) { store64__T(row, key); }
-fn put_key__K(row: u32, key: u64) { store32__T(row, low32(key)); }
+@if(long_keys) fn digit_at__K(row: u32) -> u32 { return low32(load64__S(row) >> a.shift) & (DIGITS - 1u); }
+fn digit_at__K(row: u32) -> u32 { return (load32__S(row) >> a.shift) & (DIGITS - 1u); }
+
+@if(long_keys) fn move_key__K(row: u32, to: u32) { store_pair__T(to, load_pair__S(row)); }
+fn move_key__K(row: u32, to: u32) { store32__T(to, load32__S(row)); }
 
 @if(with_order) fn move_position__K(row: u32, to: u32) {
   var position = row;
   if (a.shift != 0u) { position = load32__P(2u * row); }
-  store64__Q(to, u64(position));
+  store_pair__Q(to, vec2(position, 0u));
 }
 fn move_position__K(row: u32, to: u32) {}
 
-fn digit_of(key: u64) -> u32 { return low32(key >> a.shift) & (DIGITS - 1u); }
+fn count_before_batch(batch: u32) -> u32 { return DIGITS * (a.spans + 1u + batch) + thread; }
 
 var<workgroup> digit_counts: array<atomic<u32>, DIGITS>;
 
 fn count_digits__K(group: u32, groups: u32) {
   for (var span = a.first_tile / THREADS + group; span * THREADS < a.end_tile; span += groups) {
-    let end = min(span * SPAN + SPAN, a.rows);
-    for (var row = span * SPAN + thread; row < end; row += THREADS) {
-      atomicAdd(&digit_counts[digit_of(key_at__K(row))], 1u);
+    var count = 0u;
+    for (var batch = span * SPAN_BATCHES; batch < (span + 1u) * SPAN_BATCHES; batch++) {
+      store32__C(count_before_batch(batch), count);
+      for (var j = 0u; j < OWN_KEYS; j++) {
+        let row = batch * BATCH + j * THREADS + thread;
+        let digit = digit_at__K(min(row, a.rows - 1u));
+        if (row < a.rows) { atomicAdd(&digit_counts[digit], 1u); }
+      }
+      workgroupBarrier();
+      count += atomicExchange(&digit_counts[thread], 0u);
+      workgroupBarrier();
     }
-    workgroupBarrier();
-    store32__C(thread * a.spans + span, atomicExchange(&digit_counts[thread], 0u));
-    workgroupBarrier();
+    store32__C(thread * a.spans + span, count);
   }
 }
 
@@ -50,37 +61,80 @@ fn scan_counts__K(group: u32, groups: u32) {
   }
 }
 
-// For each digit, a bit for each thread whose key has it, and where its next key goes.
-var<workgroup> digit_holders: array<atomic<u32>, DIGITS * THREADS / 32u>;
+// A batch is first sorted in workgroup memory, so that neighbouring threads write neighbouring keys.
+// An entry is a key's place in the batch above its digit.
+var<workgroup> entries: array<u32, BATCH>;
+// A count for each half digit and thread. Those of the half digits from 8 lie in the words' upper halves.
+var<workgroup> half_counts: array<u32, 9u * THREADS>;
+var<workgroup> lower_total: u32;
+
+fn skewed(i: u32) -> u32 { return i + i / 8u; }
+
+// Sorts the entries by their four bits at `shift`, stably.
+fn sort_entries(shift: u32) {
+  var own: array<u32, OWN_KEYS>;
+  var counts = 0lu;
+  for (var j = 0u; j < OWN_KEYS; j++) {
+    let entry = entries[thread * OWN_KEYS + j];
+    let field = ((entry >> shift) & 15u) * 4u;
+    own[j] = entry | (low32(counts >> field) << 28u);  // With its rank among the thread's equal ones.
+    counts += 1lu << field;
+  }
+  for (var w = 0u; w < 8u; w++) {
+    let pair = (vec2(low32(counts), high32(counts)) >> vec2(4u * w)) & vec2(15u);
+    half_counts[skewed(w * THREADS + thread)] = pair.x | (pair.y << 16u);
+  }
+  workgroupBarrier();
+  var total = 0u;
+  for (var w = 0u; w < 8u; w++) { total += half_counts[9u * thread + w]; }
+  var before = sum_before(total);
+  for (var w = 0u; w < 8u; w++) {
+    let count = half_counts[9u * thread + w];
+    half_counts[9u * thread + w] = before;
+    before += count;
+  }
+  if (thread == THREADS - 1u) { lower_total = before & 0xFFFFu; }
+  workgroupBarrier();
+  let lower = lower_total;
+  for (var j = 0u; j < OWN_KEYS; j++) {
+    let half_digit = (own[j] >> shift) & 15u;
+    let both = half_counts[skewed((half_digit & 7u) * THREADS + thread)];
+    entries[select(both & 0xFFFFu, lower + (both >> 16u), half_digit >= 8u) + (own[j] >> 28u)] = own[j] & 0x0FFFFFFFu;
+  }
+  workgroupBarrier();
+}
+
+// Where each digit's keys go, less the place of its first entry.
 var<workgroup> digit_places: array<u32, DIGITS>;
 
 fn scatter__K(group: u32, groups: u32) {
   let digit_start = sum_before(load32__C(DIGITS * a.spans + thread));
-  let own_word = thread / 32u;
-  let own_bit = 1u << (thread % 32u);
-  for (var span = a.first_tile / THREADS + group; span * THREADS < a.end_tile; span += groups) {
-    digit_places[thread] = digit_start + load32__C(thread * a.spans + span);
-    let end = min(span * SPAN + SPAN, a.rows);
-    for (var first = span * SPAN; first < end; first += THREADS) {
-      let row = first + thread;
-      var key = 0lu;
-      if (row < end) {
-        key = key_at__K(row);
-        atomicOr(&digit_holders[own_word * DIGITS + digit_of(key)], own_bit);
-      }
-      workgroupBarrier();
-      if (row < end) {
-        let digit = digit_of(key);
-        var to = digit_places[digit] + countOneBits(atomicLoad(&digit_holders[own_word * DIGITS + digit]) & (own_bit - 1u));
-        for (var w = 0u; w < own_word; w++) { to += countOneBits(atomicLoad(&digit_holders[w * DIGITS + digit])); }
-        put_key__K(to, key);
+  for (var batch = a.first_tile / THREADS + group; batch * THREADS < a.end_tile; batch += groups) {
+    let first = batch * BATCH;
+    let count = min(a.rows - first, BATCH);
+    let before_span = load32__C(thread * a.spans + batch / SPAN_BATCHES);
+    digit_places[thread] = digit_start + before_span + load32__C(count_before_batch(batch));
+    for (var j = 0u; j < OWN_KEYS; j++) {
+      let i = j * THREADS + thread;
+      entries[i] = (i << 8u) | select(DIGITS - 1u, digit_at__K(first + min(i, count - 1u)), i < count);
+    }
+    workgroupBarrier();
+    for (var shift = 0u; shift < 8u; shift += 4u) { sort_entries(shift); }
+    for (var j = 0u; j < OWN_KEYS; j++) {
+      let i = j * THREADS + thread;
+      let digit = entries[i] & (DIGITS - 1u);
+      if (digit != (entries[max(i, 1u) - 1u] & (DIGITS - 1u))) { digit_places[digit] -= i; }
+    }
+    workgroupBarrier();
+    for (var j = 0u; j < OWN_KEYS; j++) {
+      let i = j * THREADS + thread;
+      if (i < count) {
+        let row = first + (entries[i] >> 8u);
+        let to = digit_places[entries[i] & (DIGITS - 1u)] + i;
+        move_key__K(row, to);
         move_position__K(row, to);
       }
-      workgroupBarrier();
-      var taken = 0u;
-      for (var w = 0u; w < THREADS / 32u; w++) { taken += countOneBits(atomicExchange(&digit_holders[w * DIGITS + thread], 0u)); }
-      digit_places[thread] += taken;
-      workgroupBarrier();
     }
+    workgroupBarrier();
   }
 }

@@ -19,6 +19,7 @@ from massively_duck.devices.webgpu.context import ALIGNMENT, Context
 from massively_duck.devices.webgpu.launch import ShaderLaunch
 from massively_duck.devices.webgpu.queue import CommandQueue
 from massively_duck.devices.webgpu.shader import Shader
+from massively_duck.devices.webgpu.stream_shaders import DIGITS, OWN_KEYS, SPAN_BATCHES
 
 _BYTE = np.dtype("u1")
 # The most that one upload or read moves through the host's memory.
@@ -125,10 +126,11 @@ class WebGpuStream(Stream):
         device, page_bytes = self._device, self._capabilities.binding_bytes
         moved = [keys.slice(0, rows * dtype.itemsize), *([] if order is None else [order.slice(0, 8 * rows)])]
         key_pages, order_pages, *_ = *(-(-each.nbytes // page_bytes) for each in moved), 0
-        if 2 * (key_pages + order_pages) >= self._capabilities.bindings:
+        spans = -(-rows // (THREADS * OWN_KEYS * SPAN_BATCHES))
+        count_bytes = 4 * DIGITS * (spans + 1 + spans * SPAN_BATCHES)
+        if 2 * (key_pages + order_pages) >= self._capabilities.bindings or count_bytes > page_bytes:
             raise OutOfDeviceMemory(f"A sort of {rows:,} rows needs more buffers than the adapter can bind.")
-        spans = -(-rows // (THREADS * stream_shaders.SORT_TILE))
-        counts = device.allocate(4 * stream_shaders.DIGITS * (spans + 1))
+        counts = device.allocate(count_bytes)
         pairs = [[each, device.allocate(each.nbytes)] for each in moved]
         shaders = stream_shaders.sort_pass(self._capabilities, dtype.itemsize, key_pages, order_pages)
         ways = [[*pairs[0][::way], counts, *(pairs[1][::way] if order_pages else ())] for way in (1, -1)]
@@ -183,7 +185,7 @@ def _prepare(
 ) -> Launch:
     """Each array is its address and its size."""
     arguments = list[Argument]([*(Array(Buffer(*each, device.name, None), 0) for each in arrays), *scalars])
-    blocks = pace.blocks if shader.extent is not None else min(pace.blocks, stream_shaders.DIGITS)
+    blocks = pace.blocks if shader.extent is not None else min(pace.blocks, DIGITS)
     return device.prepare(device.compile(shader).result(), arguments, blocks, THREADS)
 
 

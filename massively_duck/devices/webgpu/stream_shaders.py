@@ -11,7 +11,8 @@ from massively_duck.devices.webgpu.adapters import THREADS
 from massively_duck.devices.webgpu.linker import Owner
 from massively_duck.devices.webgpu.shader import Shader, ShaderBuilder
 
-SORT_TILE, DIGITS = 64, 256
+# As in sort.wgsl.
+DIGITS, OWN_KEYS, SPAN_BATCHES = 256, 15, 4
 
 
 def fixed_shader(
@@ -64,5 +65,5 @@ def sort_pass(capabilities: Capabilities, key_bytes: int, key_pages: int, order_
     arrays |= {"positions": ("P", order_pages), "moved": ("Q", order_pages)} if order_pages else {}
     scalars = dict.fromkeys(("rows", "spans", "shift"), "u32")
     traits = ["long_keys"] * (key_bytes == 8) + ["with_order"] * (order_pages > 0)
-    tiles = {"count_digits": SORT_TILE, "scan_counts": None, "scatter": SORT_TILE}
+    tiles = {"count_digits": OWN_KEYS * SPAN_BATCHES, "scan_counts": None, "scatter": OWN_KEYS}
     return [fixed_shader(name, capabilities, arrays, scalars, *traits, tile=tile) for name, tile in tiles.items()]

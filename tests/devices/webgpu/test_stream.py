@@ -59,11 +59,13 @@ def test_recode_as_on_the_host(device, rows):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "with_order", "rows"), [("u4", False, 1), ("u4", False, 40_000), ("u8", True, 270_001)]
+    ("dtype", "with_order", "rows"),
+    [("u4", False, 1), ("u4", True, 3840), ("u4", False, 40_000), ("u8", True, 270_001)],
 )
 def test_a_sort_is_stable(device, dtype, with_order, rows):
     draw, stream = np.random.default_rng(5), device.stream()
     values = draw.choice(draw.integers(0, np.iinfo(dtype).max, rows // 3 + 1, dtype), rows)
+    values[-rows // 8 :], values[rows // 4 : rows // 3] = np.iinfo(dtype).max, 0
     keys, order = device.allocate(values.nbytes), device.allocate(8 * rows) if with_order else None
     stream.upload(keys, values)
     stream.sort(keys, values.dtype, rows, order)
