@@ -91,8 +91,12 @@ fn divide_f64(x: u64, y: u64) -> u64 {
     let is_undefined = is_nan(x) | is_nan(y) | (fabs_f64(x) == fabs_f64(y));
     return select(((x ^ y) & SIGN) | select(0lu, INFINITE, fabs_f64(x) > fabs_f64(y)), NOT_A_NUMBER, is_undefined);
   }
-  let p = normalised(unpacked(x), 52u);
-  let q = normalised(unpacked(y), 52u);
+  var p = unpacked(x);
+  var q = unpacked(y);
+  if ((p.bits & q.bits) <= FRACTION) {
+    p = normalised(p, 52u);
+    q = normalised(q, 52u);
+  }
   let inverse = 524287.0f / f32(low32(q.bits >> 24u));
   var rest = p.bits;
   var quotient = 0lu;
@@ -107,6 +111,12 @@ fn divide_f64(x: u64, y: u64) -> u64 {
       rest -= times * q.bits;
       quotient += times;
     }
+  }
+  // A quotient in the normal range is never a tie, so one more bit rounds it.
+  let extra = high32(quotient) >> 25u;
+  let below_field = u32(p.exponent - q.exponent + 1021i) + extra;
+  if (below_field < 2046u) {
+    return ((x ^ y) & SIGN) | ((u64(below_field) << 52u) + (((quotient >> (3u + extra)) + 1lu) >> 1u));
   }
   return packed_f64((x ^ y) >= SIGN, Scaled(quotient | u64(rest != 0lu), p.exponent - q.exponent - 57i));
 }

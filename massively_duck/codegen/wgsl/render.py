@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from massively_duck.codegen.arguments import Argument, Array, Counter, Memory
 from massively_duck.codegen.intrinsics import INTRINSICS
 from massively_duck.codegen.ir import (
     BOOL,
+    F64,
     TEXT,
     U8,
     U32,
@@ -28,10 +29,11 @@ from massively_duck.codegen.ir import (
     Store,
     Term,
     Type,
+    literal,
 )
 from massively_duck.codegen.wgsl import operations
 from massively_duck.codegen.wgsl.bindings import bind_arrays, check_loops, start_shader
-from massively_duck.codegen.wgsl.sinks import IN_COPIES, group_sink, plain_sink
+from massively_duck.codegen.wgsl.sinks import group_sink, plain_sink
 from massively_duck.devices.device import Capabilities, Shape
 from massively_duck.devices.kernel import Field
 from massively_duck.devices.webgpu.linker import Owner
@@ -83,6 +85,14 @@ def _is_long(term: Term, has_doubles: bool) -> bool:
     return has_float and not is_native and op not in _SHORT_ON_FLOATS
 
 
+def _without_division(term: Term) -> Term:
+    """A double's division by a power of two is exactly a product, which is far shorter."""
+    if term.op != "/" or term.type is not F64 or term.args[1].op != "literal":
+        return term
+    fraction, exponent = math.frexp(term.args[1].detail)
+    return term.args[0] * literal(2.0 ** (1 - exponent), F64) if fraction == 0.5 and abs(exponent) < 1000 else term
+
+
 class _Writer:
     def __init__(
         self,
@@ -118,10 +128,7 @@ class _Writer:
         self._linker.lines += supplied
         extent = None if program.scan is None else list(self._arguments).index(program.scan.visited)
         threads = shape.wide_threads if program.wide else shape.threads
-        shader = self._shader.finish(program.name, main, threads, extent, shape.tile)
-        # Floats are added by compare and swap, whose time grows as the square of those who try at once.
-        adds_floats = any("FLOAT_ADD" in sink.words and sink.kind in IN_COPIES for sink in program.sinks)
-        return replace(shader, is_contended=adds_floats)
+        return self._shader.finish(program.name, main, threads, extent, shape.tile)
 
     def _text_functions(self) -> list[str]:
         """What the hand-written functions of strings expect of the kernel."""
@@ -261,7 +268,7 @@ class _Writer:
         return self._use("Str") if kind is TEXT else operations.type_name(kind)
 
     def _term(self, term: Term) -> str:
-        op, kind, args, detail = term
+        op, kind, args, detail = term = _without_division(term)
         self._has_long_operation |= _is_long(term, self._capabilities.doubles)
         match op:
             case "literal":

@@ -12,7 +12,7 @@ from massively_duck.devices.webgpu.linker import Owner
 # The merges that cannot go half by half. Only a plan for a device with wide atomics has them.
 _WHOLE_WORD = frozenset({"float_add", "max"})
 # The strategies that keep copies of the whole table in each workgroup's memory.
-IN_COPIES = frozenset({"reduce", "private_slots", "shared_table"})
+_IN_COPIES = frozenset({"reduce", "private_slots", "shared_table"})
 # As many as workgroup memory has banks.
 _MOST_COPIES = 32
 
@@ -34,12 +34,14 @@ def group_sink(
     ]
     cell_bytes, traits = 8 * len(merges), ["groups", sink.kind]
     cells = shared_bytes // (cell_bytes + 4 * (sink.kind == "global_table"))
+    # Floats have no atomic addition, so a thread has a copy to itself. Integers share a few, which take less room.
+    own = ["own"] * (sink.kind == "private_slots" and "float_add" in merges)
     if sink.kind == "reduce":
         cells = min(_MOST_COPIES, 1 << (room // cell_bytes).bit_length() - 1)
         size = literal(cells, U32)
-    elif sink.kind == "private_slots":
+    elif sink.kind == "private_slots" and not own:
         cells, size = cells * _MOST_COPIES // THREADS, literal(_MOST_COPIES, U32)
-    if sink.kind in IN_COPIES:
+    if sink.kind in _IN_COPIES:
         # In few sizes, so that a table of a few more slots is the same kernel.
         cells = min(1 << (cells - 1).bit_length(), room // cell_bytes)
         traits.append("copies")
@@ -47,13 +49,13 @@ def group_sink(
     words = [
         Owner(
             f"{name}_{place}",
-            (merge, "whole") if merge in _WHOLE_WORD else (merge,),
+            [merge, *own, *["whole"] * (merge in _WHOLE_WORD)],
             {"A": states},
             {**constants, "OFFSET": f"{first_word.detail + place}u"},
         )
         for place, merge in enumerate(merges)
     ]
-    return Owner(name, traits, {"W": words}, constants), [slots, size]
+    return Owner(name, traits + own, {"W": words}, constants), [slots, size]
 
 
 def _calls(body: list[Statement]) -> Iterator[Term]:

@@ -21,10 +21,17 @@ fn merge_globally__W(slot: u32, x: u64) {
 @if(low_max) fn merge_at__W(i: u32, x: u64) { max_low__A(i, low32(x)); }
 @if(or) fn merge_at__W(i: u32, x: u64) { or64__A(i, x); }
 @if(xor) fn merge_at__W(i: u32, x: u64) { xor64__A(i, x); }
+// A thread takes the sum away, adds to it and puts it back, and then has to add whatever that displaced. So rivals
+// combine their terms, and need about two turns each however many they are. With compare and swap all but one would fail.
 @if(float_add) fn merge_at__W(i: u32, x: u64) {
-  var tried = vec2(load64__A(i), 0lu);
-  while (tried.y == 0lu) { tried = try_swap64__A(i, tried.x, add_f64(tried.x, x)); }
+  var held = x;
+  while (held != 0lu) { held = atomic_exchange64__A(i, add_f64(atomic_exchange64__A(i, 0lu), held)); }
 }
+
+// In workgroup memory that is one thread's own.
+@if(own) var<workgroup> cells__W: array<u64, CELLS__W>;
+@if(own) fn cell__W(i: u32) -> u64 { return cells__W[i]; }
+@if(own) fn merge_in_cell__W(i: u32, x: u64) { cells__W[i] = merged__W(cells__W[i], x); }
 
 // In workgroup memory, which starts as zeros. GPUs have quick atomics there for 32 bits only, so most words lie in
 // halves: all the lower ones, and then the upper.

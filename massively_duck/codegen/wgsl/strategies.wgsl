@@ -12,6 +12,15 @@ var<private> group_slots__S: u32;
 var<private> size__S: u32;  // The copies of the table, or the cache's lines. A power of two.
 var<private> running_slot__S: u32;
 
+@if(own) fn open__S(slots: u32, size: u32) {
+  group_slots__S = slots;
+  size__S = THREADS;
+  running_slot__S = NONE;
+  for (var slot = 0u; slot < slots; slot++) {
+    cells__W[own_copy__S(slot)] = 0lu;
+  }
+}
+
 @if(groups) fn open__S(slots: u32, size: u32) {
   group_slots__S = slots;
   size__S = size;

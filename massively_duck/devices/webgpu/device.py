@@ -105,8 +105,7 @@ class WebGpu(Device):
         self.trim()
 
     def resident_blocks(self, compiled: Compiled, threads: int, shared_bytes: int) -> int:
-        assert isinstance(compiled.kernel, Shader)
-        return self._pace.blocks // 4 if compiled.kernel.is_contended else self._pace.blocks * THREADS // threads
+        return self._pace.blocks * THREADS // threads
 
     def is_on_disk(self, kernel: Kernel) -> bool:
         """Only the driver knows: it keeps its own cache."""

@@ -15,7 +15,7 @@ from massively_duck.devices.memory import Buffer, CompileFailed, DeviceMissing
 from massively_duck.devices.webgpu.adapters import THREADS, Adapter
 from massively_duck.devices.webgpu.stream_shaders import fixed_shader
 
-_FORMAT = 1
+_FORMAT = 2
 _ROWS, _BLOCKS = 1000, 2
 _PASSED = {b'{"doubles": true}': True, b'{"doubles": false}': False}
 
@@ -59,7 +59,7 @@ def _wrong_integers(device: Device, stream: Stream, numbers: NDArray[np.uint64],
     results, low_bytes, words = (stream.download(buffer) for buffer in written)
     x, y = numbers.T.copy()
     totals = [int(x.sum()), int(np.bitwise_xor.reduce(y)), int((x % 2**32).max()), _ROWS]
-    totals += [_BLOCKS * sum(sum(range(thread)) for thread in range(THREADS)), _BLOCKS * THREADS]
+    totals += [_BLOCKS * sum(sum(range(thread)) for thread in range(THREADS)), _BLOCKS * THREADS * (1 + is_wide)]
     expected = [_integer_results(row, *pair) for row, pair in enumerate(numbers.tolist())]
     checks = {
         "64-bit arithmetic": results.view(np.uint64).reshape(-1, 6).tolist() == expected,

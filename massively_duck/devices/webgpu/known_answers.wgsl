@@ -24,8 +24,10 @@ fn trial_integers__K(group: u32, groups: u32) {
   trial_swap__W(5u);
 }
 
-// Each thread adds one by compare and swap.
+// Each thread adds one by compare and swap, and with wide atomics a second by exchanges, as floats are added.
 @if(wide) fn trial_swap__A(i: u32) {
+  var held = 1lu;
+  while (held != 0lu) { held = atomic_exchange64__A(i, atomic_exchange64__A(i, 0lu) + held); }
   var seen = 0lu;
   loop {
     let before = swap64__A(i, seen, seen + 1lu);

@@ -21,8 +21,9 @@ HEADER = ("first_tile", "end_tile", "turns", "zero")
 # Floats are held as their bits.
 _FIELD_TYPES = {"f32": "u32", "f64": "u64", "i128": "vec2<u64>", "u128": "vec2<u64>"}
 _UNITS = {4: "u32", 8: "vec2<u32>", 16: "vec4<u32>"}
-_ATOMICS = {f"atomic_{op}{bits}": (op, bits) for op in ("add", "max", "and", "or", "xor") for bits in (32, 64)}
-_ATOMICS |= {"atomic_exchange32": ("exchange", 32), "try_swap32": ("", 32), "try_swap64": ("", 64)}
+_UPDATES = "add", "max", "and", "or", "xor", "exchange"
+_ATOMICS = {f"atomic_{op}{bits}": (op, bits) for op in _UPDATES for bits in (32, 64)}
+_ATOMICS |= {"try_swap32": ("", 32), "try_swap64": ("", 64)}
 # A load of so many bytes, from units of so many.
 _LOADS = {
     (4, 4): "{get}(i)",
@@ -57,7 +58,6 @@ class Shader(Kernel):
     bindings: tuple[Binding, ...]
     extent: int | None
     tile: int
-    is_contended: bool = False  # Its workgroups all end by taking turns at the same few words.
 
     @property
     def listing(self) -> str:

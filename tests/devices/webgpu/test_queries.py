@@ -92,6 +92,14 @@ def test_wide_maxima_and_float_sums_beside_states_that_take_a_row_once(webgpu):
             from t group by g""")
 
 
+@pytest.mark.parametrize("groups", [1, 2, 40, 5000])
+def test_contended_float_sums_lose_no_term(webgpu, groups):
+    """Each strategy in turn. The terms are small whole numbers, so any order of adding gives the same."""
+    with Pair(webgpu) as pair:
+        pair.run(f"create table t as select (hash(i) % {groups})::int g, (i % 9)::double x from range(60000) r(i)")
+        pair.check("select g, sum(x)::bigint, count(*) from t group by g")
+
+
 def test_a_missing_function_is_derived_or_declined_by_name(webgpu):
     with Pair(webgpu) as pair:
         pair.run("create table t as select i k, sqrt(i + 0.5) x from range(300) r(i)")
