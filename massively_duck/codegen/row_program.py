@@ -39,6 +39,11 @@ class RowProgram:
         return self._sinks[-1].variable
 
     @property
+    def has_heavy_filter(self) -> bool:
+        """Such as a search of a string or a hash table, which costs a row about as much as a miss of the cache."""
+        return any(Liveness().pruned(stage).effect is Effect.HEAVY for stage in self._filters)
+
+    @property
     def rows_visited(self) -> int:
         """At most."""
         extent = self.pipeline.extent

@@ -47,6 +47,7 @@ class Capabilities(NamedTuple):
     binding_bytes: int = 2**62
     array_bytes: int = 2**62  # Of one allocation.
     cuts_loops_short: bool = False  # So a kernel must check that it has not.
+    assumed_cache_bytes: int = 0  # What to plan for, where the shape cannot tell.
     interprets: bool = True  # So a plan can run before its kernels are compiled.
     encodes_columns: bool = True  # Otherwise the host does.
     makes_arrays: bool = True  # For `arrays()`. Otherwise they are made from a result on the host.

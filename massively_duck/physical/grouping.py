@@ -125,7 +125,8 @@ class _Pass:
         self.row_bound = max(demand.most_rows, _LEAST_ROWS)
         self._plan, self._site, self._table, self._demand = plan, site, slots.table, demand
         self._sorters: list[Sorter] = []
-        self._windows = SlotWindows(program, slots, demand, plan.target.shape.cache_bytes)
+        cache_bytes = plan.target.shape.cache_bytes or plan.target.capabilities.assumed_cache_bytes
+        self._windows = SlotWindows(program, slots, demand, cache_bytes)
         self._windows.restrict(self.slot)
 
     def count_field(self, live: Term) -> StateField:

@@ -24,7 +24,7 @@ class SlotWindows:
         self._bounds: tuple[Term, Term] | None = None
         misses = slots.are_computed and all(underlying_ref(key) in source.scattered for key in slots.keys)
         may_split = any(self._count(words) > 1 for words in range(1, demand.words + 1))
-        self._is_wanted = misses and may_split and not source.expands
+        self._is_wanted = misses and may_split and not source.expands and not program.has_heavy_filter
 
     def restrict(self, slot: Term) -> None:
         """What the program writes next runs only for rows whose slot lies in the current window."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from massively_duck.codegen.arguments import Argument, Array, Counter, Memory
 from massively_duck.codegen.intrinsics import INTRINSICS
@@ -93,6 +95,20 @@ def _without_division(term: Term) -> Term:
     return term.args[0] * literal(2.0 ** (1 - exponent), F64) if fraction == 0.5 and abs(exponent) < 1000 else term
 
 
+class _Function(NamedTuple):
+    """A stage, as a function of one row. If it `is_unrolled`, it is given its values from loads of whole tiles."""
+
+    stage: Stage
+    name: str
+    is_unrolled: bool
+
+
+def _is_striped(function: _Function) -> bool:
+    """Whether it is a filter that loads row by row. Those loads coalesce only if neighbours take neighbouring rows."""
+    stage, _, is_unrolled = function
+    return stage.keep is not None and not (is_unrolled and (stage.scanned or stage.effect is Effect.PURE))
+
+
 class _Writer:
     def __init__(
         self,
@@ -164,38 +180,51 @@ class _Writer:
 
     def _scan(self, scan: Scan) -> list[str]:
         """All of a workgroup's threads make the same number of turns, so that a stage may have barriers."""
-        rows, first, end, use = self._term(scan.rows), "tile * TILE", "a.end_tile", self._use
+        rows, first, end, use = self._term(scan.rows), "base * TILE", "a.end_tile", self._use
         if scan.counted in self._owners:
             rows, end = f"{use('rows_counted', self._owners[scan.counted])}({rows})", f"min({end}, rows / TILE + 1u)"
         if scan.zones in self._owners:
-            first = f"{use('first_in_zones', self._owners[scan.zones])}(min(tile, end - 1u))"
-        loop = ["let tile = base + local;", f"let first = {first};"]
-        loop.append(f"var keep = select(0u, {use('rows_from')}(first, rows), tile < end);")
-        loop += [line for stage in self._program.stages for line in self._stage(stage)]
+            first = f"{use('first_in_zones', self._owners[scan.zones])}(base)"
+        stages = [self._declare(stage) for stage in self._program.stages]
+        striped = list(itertools.takewhile(_is_striped, stages))
+        loop = [f"let group_first = {first};", "let first = group_first + local * TILE;"]
+        loop.append("let group_rows = min(rows - min(group_first, rows), min(end - base, THREADS) * TILE);")
+        if striped:
+            loop.append(f"var keep = {use('stripe_rows')}(group_rows);")
+            loop += [line for each in striped for line in self._stage(each, "group_first + local + {} * THREADS")]
+            loop.append(f"keep = {use('stripes_to_tiles')}(keep);")
+        else:
+            loop.append(f"var keep = {use('tile_rows')}(group_rows);")
+        loop += [line for each in stages[len(striped) :] for line in self._stage(each, "first + {}")]
         head = "for (var base = a.first_tile + group * THREADS; base < end; base += groups * THREADS) {"
         return [f"let rows = {rows};", f"let end = {end};", head, *_indented(loop), "}"]
 
-    def _stage(self, stage: Stage) -> list[str]:
+    def _declare(self, stage: Stage) -> _Function:
         name, self._has_long_operation, self._is_unrolled = self._fresh("stage"), False, stage.effect < Effect.HEAVY
         function = self._stage_function(name, stage)
         if self._is_unrolled and self._has_long_operation:
             self._is_unrolled = False
             function = self._stage_function(name, stage)
         self._linker.lines += function
+        return _Function(stage, name, self._is_unrolled)
 
-        def call(row: str, bit: str, values: Sequence[str] = ()) -> str:
-            called = f"{name}({', '.join([row, *values])})"
+    def _stage(self, function: _Function, row: str) -> list[str]:
+        """`row` is a format for the number of each of the thread's rows."""
+        stage, name, is_unrolled = function
+
+        def call(j: str, bit: str, values: Sequence[str] = ()) -> str:
+            called = f"{name}({', '.join([row.format(j), *values])})"
             return f"{called};" if stage.keep is None else f"keep &= ~select({bit}, 0u, {called});"
 
         lines: list[str] = []
-        if self._is_unrolled:
+        if is_unrolled:
             tiles = [self._tile(array, lines) for array in stage.scanned]
             for j in range(self._shape.tile):
-                line = call(f"first + {j}u", f"{1 << j}u", [tile[j] for tile in tiles])
+                line = call(f"{j}u", f"{1 << j}u", [tile[j] for tile in tiles])
                 lines.append(line if stage.effect is Effect.PURE else f"if ((keep & {1 << j}u) != 0u) {{ {line} }}")
         else:
             lines += ["for (var left = keep; left != 0u; left &= left - 1u) {", "  let j = firstTrailingBit(left);"]
-            lines += [f"  {call('first + j', '1u << j')}", "}"]
+            lines += [f"  {call('j', '1u << j')}", "}"]
         reserve = []
         if stage.reserves is not None:
             reserve.append(f"{self._use('reserve', self._owners[stage.reserves])}(countOneBits(keep));")

@@ -13,7 +13,27 @@ fn rows_counted__A(room: u32) -> u32 {
 }
 
 fn first_in_zones__A(tile: u32) -> u32 { return load32__A(tile / ZONE_TILES) * ZONE_ROWS + tile % ZONE_TILES * TILE; }
-fn rows_from(first: u32, rows: u32) -> u32 { return (1u << min(rows - min(first, rows), TILE)) - 1u; }
+
+// Which of a thread's rows are among the workgroup's first `count`.
+fn tile_rows(count: u32) -> u32 { return (1u << min(count - min(thread * TILE, count), TILE)) - 1u; }
+// The same for its stripe: the row of its own number, and every THREADS-th after that.
+fn stripe_rows(count: u32) -> u32 { return (1u << ((count + THREADS - 1u - thread) / THREADS)) - 1u; }
+
+// A line for each row of a tile. The four spare words keep neighbouring threads in different banks.
+const STRIPE_LINE = THREADS / TILE + 4u;
+var<workgroup> stripe_bits: array<u32, TILE * STRIPE_LINE>;
+
+// From the bits of each thread's stripe, those of its tile. The whole workgroup must call it.
+fn stripes_to_tiles(keep: u32) -> u32 {
+  stripe_bits[thread % TILE * STRIPE_LINE + thread / TILE] = keep;
+  workgroupBarrier();
+  var kept = 0u;
+  for (var j = 0u; j < TILE; j++) {
+    kept |= ((stripe_bits[j * STRIPE_LINE + thread % (THREADS / TILE)] >> (thread * TILE / THREADS)) & 1u) << j;
+  }
+  workgroupBarrier();
+  return kept;
+}
 
 fn next_link__A(link: u32) -> u32 { return load32__A(link - 1u); }
 fn load_latest__A(i: u32) -> u32 { return load32__A(i); }

@@ -17,10 +17,10 @@ WIDE_ATOMICS = "shader-int64-atomic-all-ops", "shader-int64-atomic-min-max"
 THREADS, TILE = 256, 8
 # A kernel finds a byte of an array by a 32-bit offset.
 _MOST_ARRAY_BYTES = 2**32 - 2**10
-# Of a workgroup's memory, this much is kept for its counters.
-_COUNTER_BYTES = 2048
-# A typical last-level cache of a CPU. WebGPU does not tell a GPU's.
-_CORES_CACHE_BYTES = 2**23
+# Of a workgroup's memory, this much is kept for its counters and the bits of its stripes.
+_COUNTER_BYTES = 2304
+# WebGPU does not tell an adapter's last-level cache. This is typical of a desktop's CPU or GPU.
+_CACHE_BYTES = 2**23
 # Metal has 31 buffers a kernel, of which one holds the arguments and one the others' lengths.
 _METAL_BINDINGS, _METAL_SHARED_BYTES = 29, 32 * 2**10
 
@@ -80,7 +80,7 @@ class Adapter(NamedTuple):
     @property
     def shape(self) -> Shape:
         wide_threads = 2 * THREADS if self.most_threads >= 2 * THREADS and not self.is_software else THREADS
-        shared_bytes, cache_bytes = self.shared_bytes - _COUNTER_BYTES, _CORES_CACHE_BYTES * self.is_software
+        shared_bytes, cache_bytes = self.shared_bytes - _COUNTER_BYTES, _CACHE_BYTES * self.is_software
         return Shape(THREADS, wide_threads, TILE, PACES[self.kind].blocks // 8, shared_bytes, cache_bytes)
 
     @property
@@ -93,6 +93,7 @@ class Adapter(NamedTuple):
             1 << self.binding_bytes.bit_length() - 1,
             min(self.buffer_bytes // 256 * 256, _MOST_ARRAY_BYTES),
             cuts_loops_short=self.is_software,
+            assumed_cache_bytes=_CACHE_BYTES,
             interprets=False,
             encodes_columns=False,
             makes_arrays=False,
