@@ -12,7 +12,7 @@ from massively_duck.devices.webgpu.context import Context, Memory
 from massively_duck.devices.webgpu.native import Command, Copy, Dispatch
 from massively_duck.machine import core_count
 
-# A submission's arguments lie in one uniform buffer.
+# The arguments of all submissions between two waits lie in one uniform buffer, so a repeat finds them there.
 _ARGUMENT_BYTES = 2**16
 # The buffer through which bytes come back grows from the one size to about the other, as it is found too small.
 _FIRST_INBOX_BYTES, _FULL_INBOX_BYTES = 2**18, 2**26
@@ -32,7 +32,8 @@ class CommandQueue:
             self.arguments = context.device.create_buffer(size=_ARGUMENT_BYTES, usage="UNIFORM|COPY_DST")
         self._commands: list[Command] = []
         self._spares: dict[tuple[Command, ...], Any] = {}  # The least recently used first.
-        self._values, self._written = bytearray(), bytearray()
+        self._values, self._values_at = bytearray(), 0
+        self._written = bytearray(_ARGUMENT_BYTES)  # What the uniform buffer holds.
         self._held: list[Memory] = []  # wgpu aborts the process if it is submitted a buffer that was freed.
         self._inbox: Any = None
         self._inbox_used = 0
@@ -40,9 +41,10 @@ class CommandQueue:
         self._is_busy = self._has_written = False
 
     def dispatch(self, pipeline: Any, bind_group: Any, values: bytes, blocks: int, used: list[Memory]) -> None:
-        if len(self._values) + len(values) > _ARGUMENT_BYTES:
+        if self._values_at + len(self._values) + len(values) > _ARGUMENT_BYTES:
             self.submit()
-        self._commands.append(Dispatch(pipeline, bind_group, len(self._values), blocks))
+            self._values_at = 0
+        self._commands.append(Dispatch(pipeline, bind_group, self._values_at + len(self._values), blocks))
         self._values += values
         self._held += used
 
@@ -82,13 +84,14 @@ class CommandQueue:
         if not (self._commands or self._has_written):
             return
         device, values = self._context.device, self._values
+        place = slice(self._values_at, self._values_at + len(values))
         try:
             with self._context.calling():
-                if values and values != self._written:
-                    device.queue.write_buffer(self.arguments, 0, values)
-                    self._written = values
+                if values != self._written[place]:
+                    device.queue.write_buffer(self.arguments, place.start, values)
+                    self._written[place] = values
                 self._submit(tuple(self._commands))
-            self._is_busy = True
+            self._is_busy, self._values_at = True, place.stop
         finally:
             self._commands, self._values, self._held, self._has_written, self.rows = [], bytearray(), [], False, 0
 
@@ -112,6 +115,7 @@ class CommandQueue:
     def finish(self) -> None:
         """Submits, waits, and fills the arrays that were read into."""
         self.submit()
+        self._values_at = 0
         if not self._reads:
             self.wait_for_submitted()
             return

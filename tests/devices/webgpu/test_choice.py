@@ -140,7 +140,7 @@ def test_slow_queries_have_another_process_look_at_the_adapters(webgpu, monkeypa
 
 
 def test_the_probes_run(webgpu, monkeypatch):
-    monkeypatch.setattr(calibration, "COPY_BYTES", (2**23, 2**23))
+    monkeypatch.setattr(calibration, "COPY_BYTES", (calibration.STAGING_BYTES,) * 2)
     slowdowns = calibration.measure_gpu(choose.open_device(webgpu, 2**31))
     assert set(slowdowns) == {"copy", "bus", "fp64"} and min(slowdowns.values()) > 0.1
 

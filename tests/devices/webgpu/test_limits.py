@@ -93,6 +93,39 @@ def test_a_repeat_is_one_submission_that_was_encoded_beforehand(webgpu, monkeypa
 
 
 @one_mode
+def test_a_repeat_in_several_submissions_writes_no_arguments(webgpu, pace, monkeypatch):
+    pace(rows=2**15)
+    with Pair(webgpu) as pair:
+        pair.run("create table t as select i, i % 7 k from range(100000) r(i)")
+        for _ in range(2):
+            pair.check(sql := "select k, sum(i) from t where i >= 0 group by k")
+            pair.ours._engine.settle()
+        queue = pair.ours._engine.device.context.device.queue
+        monkeypatch.setattr(queue, "write_buffer", lambda *_: pytest.fail("A buffer was written."))
+        pair.check(sql)
+
+
+@one_mode
+def test_striped_filters_keep_their_rows_across_zones_and_submissions(webgpu, pace):
+    pace(rows=2**15)
+    with Pair(webgpu) as pair:
+        pair.run("create table t as select i, hash(i)::varchar s from range(150001) r(i)")
+        pair.check("select sum(i), count(*) from t where s like '%7%7%7%' and (s like '1%' or i > 0) and i >= 65536")
+        pair.check("select i, count(*) from t where i < 5001 or i > 145000 group by i having count(*) + i % 3 = 2")
+
+
+@one_mode
+def test_a_table_beyond_the_assumed_cache_is_filled_by_windows_unless_a_filter_is_heavy(webgpu, monkeypatch):
+    monkeypatch.setattr(adapters, "_CACHE_BYTES", 2**17)
+    with Pair(webgpu) as pair:
+        pair.run("create table t as select (hash(i) % 30000)::int k, hash(i)::varchar s from range(70000) r(i)")
+        plain, searched = (
+            pair.check(f"select k, count(*) from t {where} group by k") for where in ("", "where s not like '%777%'")
+        )
+        assert (plain.kernels, searched.kernels) == (5, 2)
+
+
+@one_mode
 @pytest.mark.parametrize("turns", [2**17, 2**32], ids=["the watchdog's share", "lavapipe's own limit"])
 def test_a_join_too_long_for_one_thread_is_left_to_duckdb(webgpu, pace, turns):
     pace(turns=turns)
