@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from massively_duck.devices.device import Device
@@ -14,6 +15,7 @@ from massively_duck.engine.interpreter import Interpreter
 from massively_duck.engine.memory_map import Uploads
 from massively_duck.engine.outcome import Outcome
 from massively_duck.engine.workspace import Workspace
+from massively_duck.engine.zone_route import ZoneProgram
 from massively_duck.physical.plan import PhysicalPlan, Target
 from massively_duck.physical.reuse import ValueTableCache
 from massively_duck.physical.variants import FragmentPlans, Request
@@ -21,6 +23,7 @@ from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.names import TableName
 from massively_duck.storage.column import ResidentTable
+from massively_duck.storage.encoding.copy_streams import CopyStream
 
 Tables = Mapping[TableName, ResidentTable]
 
@@ -30,7 +33,9 @@ class Executor:
         self.device = device
         self._trace = os.environ.get("MASSIVELY_DUCK_TRACE", "0") not in ("", "0")
         self.interpreter = Interpreter(device)
+        self.running: set[Any] = set()  # The queries' runs that have begun and not ended.
         self._idle: list[Lease] = []
+        self._copy_streams: list[CopyStream] = []  # Idle ones. Making a GPU's stream takes longer than reading a zone.
         self.value_tables = ValueTableCache()
         self._uploads: Uploads = WeakKeyDictionary()
         device.budget.reclaimers.insert(0, self.free_idle_memory)
@@ -49,14 +54,13 @@ class Executor:
         wait_for_compiler: bool = True,
     ) -> Iterator[FragmentRun]:
         """Queues the fragment's kernels. On a GPU the caller may do other work before it calls `finish`."""
-        try:
-            lease = self._idle.pop()
-        except IndexError:
-            lease = Lease(Workspace(self.device), WeakKeyDictionary(), self._uploads, self._trace, self.interpreter)
+        request = self._request(tables, values, evaluator)
+        run = FragmentRun(self.device, self.interpreter, plans, request, wait_for_compiler)
+        lease = self._lend(run)
         stream = lease.workspace.stream
         try:
             with stream.interruptible(evaluator.check_interrupt):
-                run = FragmentRun(lease, plans, self._request(tables, values, evaluator), wait_for_compiler)
+                run.start(lease)
                 yield run
             if not run.has_finished:
                 stream.stop()
@@ -80,9 +84,19 @@ class Executor:
         with self.start(plans, tables, values, evaluator, wait_for_compiler) as run:
             return run.finish()
 
+    def run_zones(self, zones: ZoneProgram, tables: Tables, values: ParameterValues, evaluator: Evaluator) -> Outcome:
+        try:
+            copy_stream = self._copy_streams.pop()
+        except IndexError:
+            copy_stream = CopyStream(self.device)
+        outcome = zones.run(tables, values, copy_stream, evaluator.check_interrupt)
+        self._copy_streams.append(copy_stream)
+        return outcome
+
     def free_idle_memory(self, nbytes: int = 0) -> None:
         """Working memory that no query is using goes before any column does. All of it, however little is wanted."""
         self._idle.clear()
+        self._copy_streams.clear()
         self.value_tables.clear()
         self._uploads.clear()
 
@@ -90,6 +104,22 @@ class Executor:
         self.free_idle_memory()
         with contextlib.suppress(ValueError):
             self.device.budget.reclaimers.remove(self.free_idle_memory)
+
+    def _lend(self, run: FragmentRun) -> Lease:
+        """The idle workspace in which the run's plan is already set up, or else the one last used."""
+        for lease in self._idle[::-1]:
+            buffer = lease.buffers.get(run.plan)
+            if buffer is not None and not (buffer.is_interpreted and run.waits):
+                try:
+                    self._idle.remove(lease)
+                except ValueError:  # Another thread has taken it.
+                    continue
+                return lease
+        run.await_compiler()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Lease(Workspace(self.device), WeakKeyDictionary(), self._uploads, self._trace)
 
     def _request(self, tables: Tables, values: ParameterValues, evaluator: Evaluator) -> Request:
         device = self.device

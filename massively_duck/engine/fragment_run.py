@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import pyarrow as pa
 
 from massively_duck.codegen.ir import Check
-from massively_duck.devices.device import Compiled
+from massively_duck.devices.device import Compiled, Device
 from massively_duck.devices.kernel import Kernel
 from massively_duck.devices.memory import OutOfDeviceMemory
 from massively_duck.engine.command_buffer import CommandBuffer, Keeper
@@ -42,7 +42,6 @@ class Lease(NamedTuple):
     buffers: WeakKeyDictionary[PhysicalPlan, CommandBuffer]
     uploads: Uploads
     trace: bool
-    interpreter: Interpreter
 
 
 class _Queued(NamedTuple):
@@ -53,18 +52,33 @@ class _Queued(NamedTuple):
 
 
 class FragmentRun:
-    """Making one queues the kernels. A run that `waits` for the compiler is compiled; another may be interpreted."""
+    """Making one picks the `plan`. A run that `waits` for the compiler is compiled; another may be interpreted."""
 
-    def __init__(self, lease: Lease, plans: FragmentPlans, request: Request, waits: bool) -> None:
+    _lease: Lease
+
+    def __init__(
+        self, device: Device, interpreter: Interpreter, plans: FragmentPlans, request: Request, waits: bool
+    ) -> None:
         self.has_finished = False
-        self._lease, self._plans, self._request, self._waits = lease, plans, request, waits
+        self._device, self._interpreter = device, interpreter
+        self._plans, self._request, self.waits = plans, request, waits
         self._kernel_ms = self._compile_ms = 0.0
         self._kernels_compiled = 0
         self._queued: _Queued | None = None
+        self._variant, self.plan = self._pick(request)
+
+    def await_compiler(self) -> None:
+        """Comes before `start`, so that no workspace is held meanwhile."""
+        if self.waits and not self._interprets(self.plan):
+            self._compiled(self.plan)
+
+    def start(self, lease: Lease) -> None:
+        """Queues the kernels."""
+        self._lease = lease
         try:
-            self._queued = self._start(request)
+            self._queued = self._queue(self._request, self._variant, self.plan)
         except OutOfDeviceMemory:
-            if top_aggregate(plans.root) is None:
+            if top_aggregate(self._plans.root) is None:
                 raise
 
     def finish(self, arrays: ArrayRequest | None = None) -> Outcome:
@@ -92,7 +106,7 @@ class FragmentRun:
     def _in_partitions(self, count: int) -> Outcome:
         whole = self._request
         requests = (whole._replace(values=(*whole.values, number), partitions=count) for number in range(count))
-        parts = [self._until_guards_hold(self._start(request)) for request in requests]
+        parts = [self._until_guards_hold(self._queue(request, *self._pick(request))) for request in requests]
         outcome = Outcome(pa.concat_tables([_without_dictionaries(part.table) for part in parts]), plan=parts[0].plan)
         outcome.tier = parts[-1].tier
         for part in parts:
@@ -101,28 +115,28 @@ class FragmentRun:
             outcome.kernels += part.kernels
         return outcome
 
-    def _start(self, request: Request) -> _Queued:
+    def _pick(self, request: Request) -> tuple[Variant, PhysicalPlan]:
         variant = self._plans.variant(request)
         if variant.wants_refit:
             self._refit(request, variant)
         plan = variant.plan
         if not plan.serves(request.values):  # It has just been replaced by one for other values.
             plan = self._plans.replan(variant, request)
-        return self._queue(request, variant, plan)
+        return variant, plan
 
     def _refit(self, request: Request, variant: Variant) -> None:
         """Changes to a plan for the counts that runs have found, unless that would mean an unwanted wait."""
-        interpreter = self._lease.interpreter
+        interpreter = self._interpreter
         is_only_interpreted = interpreter.is_ready and not self._plans.is_worth_compiling
-        if is_only_interpreted and not self._waits and variant.last_ms < _LOWERING_MS_A_STEP * len(variant.plan.steps):
+        if is_only_interpreted and not self.waits and variant.last_ms < _LOWERING_MS_A_STEP * len(variant.plan.steps):
             return
         refitted = variant.refitted = variant.refitted or self._plans.replan(variant, request)
-        if self._waits or is_only_interpreted or self._has_compiled(refitted):
+        if self.waits or is_only_interpreted or self._has_compiled(refitted):
             variant.plan, variant.refitted, variant.refits = refitted, None, variant.refits + 1
             variant.wants_refit = False
 
     def _queue(self, request: Request, variant: Variant, plan: PhysicalPlan) -> _Queued:
-        workspace, buffers, uploads, trace, _ = self._lease
+        workspace, buffers, uploads, trace = self._lease
         buffer = buffers.get(plan)
         is_stale = buffer is None or buffer.generation != workspace.generation
         if buffer is None or is_stale or (buffer.is_interpreted and not self._interprets(plan)):
@@ -163,38 +177,37 @@ class FragmentRun:
         return partial(device_rows, request=arrays, workspace=self._lease.workspace, convert=convert, cores=cores)
 
     def _interprets(self, plan: PhysicalPlan) -> bool:
-        interpreter = self._lease.interpreter
+        interpreter = self._interpreter
         if interpreter.forced_tier is not None:
             return interpreter.is_ready
-        if self._waits or not interpreter.is_ready:
+        if self.waits or not interpreter.is_ready:
             return False
         return not (self._plans.is_worth_compiling and self._has_compiled(plan))
 
     def _has_compiled(self, plan: PhysicalPlan) -> bool:
         """Starts compiling whatever is missing."""
-        device = self._lease.workspace.device
-        return all([device.compile(kernel).done() for kernel in plan.kernels])
+        return all([self._device.compile(kernel).done() for kernel in plan.kernels])
 
     def _interpreted(self, plan: PhysicalPlan) -> list[Compiled]:
         """The interpreter for each row program, among the plan's hand-written kernels, which are built beside it."""
         launches = [step for step in plan.steps if not isinstance(step, SortStep)]
         fixed = iter(self._awaited([step.kernel for step in launches if isinstance(step, FixedStep)], waits=True))
-        interpreter = self._lease.interpreter.binary()
+        interpreter = self._interpreter.binary()
         return [next(fixed) if isinstance(step, FixedStep) else interpreter for step in launches]
 
     def _compiled(self, plan: PhysicalPlan) -> list[Compiled]:
         self._plans.is_worth_compiling = True
-        return self._awaited(plan.kernels, self._waits)
+        return self._awaited(plan.kernels, self.waits)
 
     def _awaited(self, kernels: Sequence[Kernel], waits: bool) -> list[Compiled]:
         """They compile side by side."""
-        futures = [self._lease.workspace.device.compile(kernel) for kernel in kernels]
+        futures = [self._device.compile(kernel) for kernel in kernels]
         awaited = {future for future in futures if not future.done()}
         if awaited:
             started = time.perf_counter()
             while wait(awaited, _POLL_SECONDS).not_done:
                 self._request.evaluator.check_interrupt()
-                if not waits and not all(map(self._lease.workspace.device.is_on_disk, kernels)):
+                if not waits and not all(map(self._device.is_on_disk, kernels)):
                     raise NotAccelerated("compiling", "The query's kernels are being compiled in the background.")
             self._compile_ms += (time.perf_counter() - started) * 1e3
             self._kernels_compiled += sum(future.result().built for future in awaited)

@@ -28,17 +28,31 @@ class QueryRun:
     """Making one queues the first kernels. The caller may then do other work, and must `finish` or `abandon` it."""
 
     def __init__(self, executor: Executor, job: Job, tables: Tables, waits: bool) -> None:
+        self.was_crowded = False  # Another run shared the device and the GIL with it.
         self._outcomes: list[Outcome] = []
         self._steps = _run(executor, job, tables, waits, self._outcomes)
-        next(self._steps, None)
+        self._running = running = executor.running
+        running.add(self)
+        if len(running) > 1:
+            for run in running.copy():
+                run.was_crowded = True
+        try:
+            next(self._steps, None)
+        except BaseException:
+            running.discard(self)
+            raise
 
     def finish(self) -> list[Outcome]:
-        for _ in self._steps:
-            pass
+        try:
+            for _ in self._steps:
+                pass
+        finally:
+            self._running.discard(self)
         return self._outcomes
 
     def abandon(self) -> None:
         """Stops any kernels that still run."""
+        self._running.discard(self)
         self._steps.close()
 
 
@@ -49,7 +63,7 @@ def _run(
     program, values, evaluator, tier = job.program, job.values, job.evaluator, None
     for fragment, zones in zip(program.fragments, job.by_zones, strict=True):
         if zones and fragment.zones is not None:
-            outcomes.append(fragment.zones.run(tables, values, executor.device, evaluator.check_interrupt))
+            outcomes.append(executor.run_zones(fragment.zones, tables, values, evaluator))
             continue
         if not program.has_run:
             fragment.lower(executor, tables, values, evaluator)  # Which remembers a decline.

@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from massively_duck.devices.device import Device
 from massively_duck.devices.host import HostMemory
 from massively_duck.engine.outcome import Outcome
 from massively_duck.engine.zone_rows import ZoneRows
@@ -163,11 +162,11 @@ class ZoneProgram:
         self,
         tables: Mapping[TableName, ResidentTable],
         values: ParameterValues,
-        device: Device,
+        copy_stream: CopyStream,
         check_interrupt: Callable[[], None] = lambda: None,
     ) -> Outcome:
         plan = self._plan
-        table, copy_stream = tables[plan.table], CopyStream(device)
+        table = tables[plan.table]
         coverages = self._coverages(table, values)
         totals = [_Totals(reduction, table, coverages[reduction.filter]) for reduction in plan.reductions]
         rows_read = bytes_read = 0

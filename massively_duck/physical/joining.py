@@ -30,11 +30,11 @@ def join(
         roll_back()
         build = materialise(plan, (site, "build"), build, node.right.output, rows)
         index = build_index(plan, site, node, probe, build, plan.expected((site, "build"), rows))
-    # Keys that do not repeat spare the probe its loop, and keep its rows' numbers.
+    # Keys that do not repeat spare the probe its loop, and keep its rows' numbers. But a wrong hope costs a run.
     if index.repeats is not None and node.kind in ("inner", "left"):
         seen = plan.feedback.count((site, "repeats"))
         keys = [key.right for key in node.keys]
-        repeats = not estimator.likely_unique(node.right, keys, if_unknown=True) if seen is None else seen > 0
+        repeats = not estimator.looks_like_key(node.right, keys) if seen is None else seen > 0
         plan.guard((site, "repeats"), "repeats", int(repeats), (repeats, repeats), index.repeats)
         index.links = index.links if repeats else None
     return Probe(node, index, build).attach(probe).labelled(f"{node.kind} join ({index.label})")

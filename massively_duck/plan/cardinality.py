@@ -34,6 +34,7 @@ from massively_duck.plan.types import DATE, TICKS_PER_SECOND, TIMESTAMP
 # System R's guesses, for predicates that statistics say nothing about.
 _EQUALITY = 1 / 10
 _INEQUALITY = 1 / 3
+_UNMATCHED = 1 / 2  # Of the rows of an outer join.
 _PATTERNS = frozenset({"~~", "~~*", "prefix", "suffix", "contains", "regexp_matches", "regexp_full_match"})
 
 # Distinct counts are estimates, so a key counts as unique when it has at least this share of the rows.
@@ -56,6 +57,7 @@ class _Domain:
     high: float | None = None
     nullable: bool = True
     is_key: bool = False  # Known to hold no value twice, or to be dense enough that it need not.
+    is_padded: bool = False  # With NULLs, by an outer join.
 
 
 def estimate_rows(node: Node, statistics: Statistics) -> float:
@@ -97,6 +99,14 @@ class Estimator:
         # However few its groups are, part of an aggregate's key does not tell them apart.
         wanted = self._combinations([key for key, _ in driver.keys]) if isinstance(driver, Aggregate) else 0.0
         return self._combinations(exprs, unknown_is_key=if_unknown) >= _NEARLY_ALL * max(wanted, self.rows(driver))
+
+    def looks_like_key(self, node: Node, exprs: Sequence[Expr]) -> bool:
+        """Whether these may be their table's primary key, which has no NULL, and room for a value in each row."""
+        self.rows(node)
+        driver = _driver(node)
+        own = [expr for expr in exprs if self._domain(expr).source == id(driver)]
+        columns = [expr for expr in own if not (isinstance(expr, Ref) and self._domain(expr).nullable)]
+        return isinstance(driver, Scan) and self._combinations(columns, unknown_is_key=True) >= self.rows(driver)
 
     def survival(self, join: Join) -> float:
         """The rows that a join gives for each row that probes it."""
@@ -154,6 +164,8 @@ class Estimator:
                 self._domains.update({ref: _Domain(id(node), groups, math.sqrt(groups)) for ref, _ in node.aggregates})
                 return groups
             case Join():
+                if node.kind in ("left", "single"):
+                    self._domains.update({ref: replace(self._domain(ref), is_padded=True) for ref in node.right.output})
                 return inputs[0] * self.survival(node)
             case Shared():
                 self._define(zip(node.columns, node.input.output, strict=True))
@@ -300,7 +312,8 @@ class Estimator:
             case "in":
                 return min(self._equal(args[0], args[1]) * sum(map(self._items, args[1:])), 1.0)
             case "is_null" | "is_not_null":
-                nulls = _EQUALITY if self._domain(args[0]).nullable else 0.0
+                domain = self._domain(args[0])
+                nulls = _UNMATCHED if domain.is_padded else _EQUALITY if domain.nullable else 0.0
                 return nulls if predicate.name == "is_null" else 1 - nulls
         position = self._position(predicate)
         if position is not None:

@@ -28,6 +28,8 @@ OUTLIER = 2.0
 
 # Background work makes a query at most about this many times slower.
 CROWDING = 2.0
+# A statement in DuckDB takes the GIL back a few times, and Python hands it over within 5 ms.
+GIL_WAITS_MS = 15.0
 
 # A first run whose kernels alone lose to DuckDB by this much more than crowding explains need not recur to be believed.
 PLAIN_LOSS_MS = 100.0
@@ -148,9 +150,10 @@ class Learner:
             observed_ms = min(observed_ms, max(expected_ms, observed_ms - slack_ms, decision.kernel_ms))
         counted_ms, is_telling = observed_ms, True
         if not is_undisturbed:
-            # Waits for the GIL add any amount of time, so only the kernels' own time can show the estimate too low.
+            # Waits for the GIL add any amount of time, so only work done without it can show the estimate too low.
             counted_ms = max(observed_ms / CROWDING, min(observed_ms, expected_ms))
-            observed_ms = max(decision.kernel_ms / CROWDING, min(observed_ms, expected_ms))
+            unhindered_ms = observed_ms - GIL_WAITS_MS if route == DUCKDB else decision.kernel_ms
+            observed_ms = max(unhindered_ms / CROWDING, min(observed_ms, expected_ms))
             is_telling = observed_ms != expected_ms or (route == DUCKDB and decision.reason == "retry")
         if is_telling:
             ratio = observed_ms / (estimate.interpreted_ms if route == INTERPRETED else estimate.run_ms[route])

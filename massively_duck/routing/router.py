@@ -65,13 +65,15 @@ class Router:
         versions = [sources[name].last_version() for name in prepared.columns]
         rates, threads = self.learner.calibrator.rates, query.evaluator.settings.threads
         conditions = versions, engine.residency.generation, rates, threads, query.is_direct
-        recent = prepared.estimates
-        if recent is not None and recent.conditions == conditions:
-            return recent.get(query.values, sources, engine.residency)
+        recent, residency = prepared.estimates, engine.residency
+        if recent and (recent.conditions == conditions or recent.hold_under(Conditions(*conditions), residency)):
+            return recent.get(query.values, sources, residency)
 
         before = recent.newest if recent else None
-        recent = prepared.estimates = RecentEstimates(prepared.plan, prepared.program, Conditions(*conditions))
-        estimate = recent.get(query.values, sources, engine.residency)
+        recent = prepared.estimates = RecentEstimates(
+            prepared.plan, prepared.program, Conditions(*conditions), residency
+        )
+        estimate = recent.get(query.values, sources, residency)
         if before is not None and _differ_by_a_load(before, estimate):
             # Loading changes what is known of DuckDB's work but not its time, so its factor moves the other way.
             prepared.feedback.rescale(DUCKDB, before.run_ms[DUCKDB] / estimate.run_ms[DUCKDB])

@@ -16,6 +16,7 @@ from massively_duck.plan.operators import Aggregate, Filter, Project, Scan, TopK
 from massively_duck.plan.render_expression import expression_sql
 from massively_duck.plan.types import BIGINT, BOOLEAN, DATE, DOUBLE, HUGEINT, TIMESTAMP, VARCHAR, SqlType
 from massively_duck.storage.column import ZONE_ROWS
+from massively_duck.storage.encoding.copy_streams import CopyStream
 from massively_duck.storage.pruning import zone_verdict
 from massively_duck.storage.residency import Residency
 from tests.storage.table_source import TableSource
@@ -117,7 +118,7 @@ class Table:
         ]
         sql = f"select {', '.join(items)} from t where {self.where(predicates)}"
         program = ZoneProgram(self.plan(calls, predicates))
-        outcome = program.run(self.resident, (), self.residency.device)
+        outcome = program.run(self.resident, (), CopyStream(self.residency.device))
         assert program.rows_to_read(self.resident, ()) == outcome.rows_scanned
         expected = self.connection.sql(sql).to_arrow_table()
         for ours, theirs, item in zip(outcome.table.columns, expected.columns, items, strict=True):
@@ -216,7 +217,7 @@ def test_having_top_k_and_projections(table, threshold, rows):
     count, word = node.output
     node = Filter(node, (Call(">", (count, Const(threshold, BIGINT)), BOOLEAN),))
     root = TopK(Project(node, ((word, word),)), (), 1)
-    result = ZoneProgram(root).run(table.resident, (), table.residency.device).table
+    result = ZoneProgram(root).run(table.resident, (), CopyStream(table.residency.device)).table
     assert result.to_pydict() == {"c0": ["w065"] * rows}
 
 
@@ -265,5 +266,5 @@ def test_a_program_follows_its_table_from_empty():
         ("values (7, 'c'), (null, 'a')", (2, 12, "c")),
     ]:
         table.source.append(added)
-        (row,) = program.run(table.resident, (), table.residency.device).table.to_pylist()
+        (row,) = program.run(table.resident, (), CopyStream(table.residency.device)).table.to_pylist()
         assert tuple(row.values()) == expected

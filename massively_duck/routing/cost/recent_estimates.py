@@ -34,12 +34,23 @@ class _Kept:
 class RecentEstimates:
     """They hold for one set of `conditions`. When those change, the router drops the whole object."""
 
-    def __init__(self, plan: QueryPlan, program: QueryProgram, conditions: Conditions) -> None:
+    def __init__(self, plan: QueryPlan, program: QueryProgram, conditions: Conditions, residency: Residency) -> None:
         self.conditions = conditions
         self._plan, self._program = plan, program
         self._selectivities: list[Selectivity] = []
         self._limits: list[Parameter] = []
         self._kept: tuple[_Kept, ...] = ()  # The newest first.
+        self._held = _held(program, residency)
+
+    def hold_under(self, conditions: Conditions, residency: Residency) -> bool:
+        """Adopts conditions that differ only by loads and evictions of columns that the plan does not read."""
+        is_alike = conditions._replace(generation=self.conditions.generation) == self.conditions
+        if not is_alike or any(kept.estimate.missing for kept in self._kept):
+            return False
+        if _held(self._program, residency) != self._held:
+            return False
+        self.conditions = conditions
+        return True
 
     @property
     def newest(self) -> CostEstimate | None:
@@ -87,3 +98,10 @@ class RecentEstimates:
                 if rows is None or max(rows, before) > _STRADDLING_TOLERANCE * min(rows, before):
                     return False
         return True
+
+
+def _held(program: QueryProgram, residency: Residency) -> list[object]:
+    """All that an estimate with nothing missing takes from the residency."""
+    tables = resident_columns(program.columns, residency).values()
+    serials = [{column.serial for column in table.columns.values()} for table in tables]
+    return [serials, [table.rows for table in tables], list(map(residency.pinned, program.columns))]
