@@ -109,7 +109,7 @@ class Executor:
         """The idle workspace in which the run's plan is already set up, or else the one last used."""
         for lease in self._idle[::-1]:
             buffer = lease.buffers.get(run.plan)
-            if buffer is not None and not (buffer.is_interpreted and run.waits):
+            if buffer is not None and not (buffer.is_interpreted and run.needs_compiler):
                 try:
                     self._idle.remove(lease)
                 except ValueError:  # Another thread has taken it.

@@ -29,7 +29,7 @@ from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import Call, ParameterValues
 from massively_duck.plan.names import TableName
 from massively_duck.plan.operators import Scan
-from massively_duck.plan.passes import specialise
+from massively_duck.plan.passes import for_kernels, specialise
 from massively_duck.plan.query import Fragment
 from massively_duck.sources.source import Source, SourceChanged, Version
 from massively_duck.storage.column import Layout, TableLayout
@@ -245,7 +245,8 @@ class FeasibilityChecker:
         steps = []
         for fragment in question.statement.fragments:
             given = Circumstances(target, question.evaluator, question.values, self._value_tables)
-            steps.append(lower(specialise(fragment.root, statistics), layouts, given).describe())
+            root = for_kernels(specialise(fragment.root, statistics), statistics)
+            steps.append(lower(root, layouts, given).describe())
         return tuple(steps)
 
     def _target(self) -> Target:

@@ -61,15 +61,19 @@ class FragmentRun:
     ) -> None:
         self.has_finished = False
         self._device, self._interpreter = device, interpreter
-        self._plans, self._request, self.waits = plans, request, waits
+        self._plans, self._request, self._waits = plans, request, waits
         self._kernel_ms = self._compile_ms = 0.0
         self._kernels_compiled = 0
         self._queued: _Queued | None = None
         self._variant, self.plan = self._pick(request)
 
+    @property
+    def needs_compiler(self) -> bool:
+        return self._waits and not self._interprets(self.plan)
+
     def await_compiler(self) -> None:
         """Comes before `start`, so that no workspace is held meanwhile."""
-        if self.waits and not self._interprets(self.plan):
+        if self.needs_compiler:
             self._compiled(self.plan)
 
     def start(self, lease: Lease) -> None:
@@ -128,10 +132,10 @@ class FragmentRun:
         """Changes to a plan for the counts that runs have found, unless that would mean an unwanted wait."""
         interpreter = self._interpreter
         is_only_interpreted = interpreter.is_ready and not self._plans.is_worth_compiling
-        if is_only_interpreted and not self.waits and variant.last_ms < _LOWERING_MS_A_STEP * len(variant.plan.steps):
+        if is_only_interpreted and not self._waits and variant.last_ms < _LOWERING_MS_A_STEP * len(variant.plan.steps):
             return
         refitted = variant.refitted = variant.refitted or self._plans.replan(variant, request)
-        if self.waits or is_only_interpreted or self._has_compiled(refitted):
+        if self._waits or is_only_interpreted or self._has_compiled(refitted):
             variant.plan, variant.refitted, variant.refits = refitted, None, variant.refits + 1
             variant.wants_refit = False
 
@@ -180,7 +184,7 @@ class FragmentRun:
         interpreter = self._interpreter
         if interpreter.forced_tier is not None:
             return interpreter.is_ready
-        if self.waits or not interpreter.is_ready:
+        if self._waits or not interpreter.is_ready:
             return False
         return not (self._plans.is_worth_compiling and self._has_compiled(plan))
 
@@ -197,7 +201,7 @@ class FragmentRun:
 
     def _compiled(self, plan: PhysicalPlan) -> list[Compiled]:
         self._plans.is_worth_compiling = True
-        return self._awaited(plan.kernels, self.waits)
+        return self._awaited(plan.kernels, self._waits)
 
     def _awaited(self, kernels: Sequence[Kernel], waits: bool) -> list[Compiled]:
         """They compile side by side."""

@@ -18,7 +18,7 @@ from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.names import TableName
 from massively_duck.plan.operators import Join, Node, Scan
-from massively_duck.plan.passes import specialise
+from massively_duck.plan.passes import for_kernels, specialise
 from massively_duck.plan.statistics import Statistics
 from massively_duck.plan.traverse import contains, nodes
 from massively_duck.storage.column import ResidentTable
@@ -102,7 +102,8 @@ class FragmentPlans:
                     if variant.plan.serves(values):
                         return variant
                     alike = alike or variant
-        root = alike.root if alike else self.specialised(TableStatistics(columns.layouts, values))
+        statistics = TableStatistics(columns.layouts, values)
+        root = alike.root if alike else for_kernels(self.specialised(statistics), statistics)
         feedback = Feedback(alike.feedback if alike else None if columns.variants else self._last_feedback)
         plan, shares = self._lower(root, columns.layouts, feedback, request), columns.selectivity.shares(values)
         # A small plan beside a sensitive one must leave that one its constants.

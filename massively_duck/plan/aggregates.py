@@ -76,5 +76,8 @@ def average_precision(argument: SqlType) -> type[np.floating[Any]]:
     """The type in which DuckDB's own avg divides an exact sum: `long double`, unless the argument has 16 bits."""
     import numpy as np  # Not at the top, since every statement is searched for the names above.
 
-    is_short = argument.name == "SMALLINT" or (argument.name == "DECIMAL" and argument.width <= 4)
-    return np.float64 if is_short else np.longdouble
+    return np.float64 if is_averaged_in_double(argument) else np.longdouble
+
+
+def is_averaged_in_double(argument: SqlType) -> bool:
+    return argument.name == "SMALLINT" or (argument.name == "DECIMAL" and argument.width <= 4)

@@ -36,3 +36,10 @@ def test_a_row_finds_one_day_in_a_calendar_of_many_more_days():
         )
         join = next(node for node in nodes(root) if isinstance(node, Join))
         assert estimate_rows(join, database) == pytest.approx(rows, rel=0.2)
+
+
+def test_rows_that_an_outer_join_leaves_unmatched_are_expected():
+    database = Database("""create table sales as select i from range(9000) r(i);
+        create table returns as select 3 * i as j from range(3000) r(i)""")
+    root = database.specialised("select i, count(*) from sales left join returns on i = j where j is null group by 1")
+    assert 3000 < estimate_rows(root, database) < 9000

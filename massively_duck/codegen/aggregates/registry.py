@@ -57,10 +57,21 @@ def _average(update: Update) -> Reader:
         return (times.average_interval if value.type.name == "INTERVAL" else times.average_moment)(update)
     count = update.count()
     total = update.exact_total(value) if isinstance(value, Integer) else update.checked_float_total(value.term)
+    return _mean(update, total, lambda group: count(group).term)
+
+
+def _average_of_sums(update: Update) -> Reader:
+    """Takes the exact sum and the count of each part of a group."""
+    total, count = (update.exact_total(as_integer(value)) for value in update.values)
+    return _mean(update, total, lambda group: count(group).term.to(U64))
+
+
+def _mean(update: Update, total: Callable[[Row], Integer | Term], count: Callable[[Row], Term]) -> Reader:
+    value = update.values[0]
     extra_bits = int(np.finfo(average_precision(value.type)).nmant) - 52
 
     def read(group: Row) -> Value:
-        ir, rows, summed = group.ir, count(group).term, total(group)
+        ir, rows, summed = group.ir, count(group), total(group)
         if isinstance(summed, Term):
             mean = summed / rows
         else:
@@ -122,6 +133,7 @@ AGGREGATES: dict[str, Definition] = {
     "count_if": Definition(_sum),
     "sum": Definition(_sum, _of_a_number),
     "avg": Definition(_average, _has_an_average),
+    "avg_of_sums": Definition(_average_of_sums, updates=2),  # Our own name.
     **dict.fromkeys(("min", "max"), Definition(_extreme, ignores_distinct=True)),
     **dict.fromkeys(("arg_min", "arg_max"), _PICK),
     **dict.fromkeys(("arg_min_null", "arg_max_null"), _PICK._replace(takes_nulls=1)),

@@ -19,6 +19,7 @@ from massively_duck.plan.passes.order_joins import order_joins
 from massively_duck.plan.passes.prune_columns import prune_columns
 from massively_duck.plan.passes.push_filters import push_filters
 from massively_duck.plan.passes.reduce_subqueries import reduce_subqueries
+from massively_duck.plan.passes.roll_up import roll_up
 from massively_duck.plan.passes.split_averages import split_averages
 from massively_duck.plan.passes.sums_of_one_sign import mark_sums_of_one_sign
 from massively_duck.plan.passes.top_per_group import find_top_per_group
@@ -43,6 +44,11 @@ def normalise(root: Node, evaluator: Evaluator) -> Node:
 def specialise(root: Node, statistics: Statistics) -> Node:
     """The passes that need statistics. They run on one fragment, whose output stays as it is."""
     return mark_sums_of_one_sign(split_averages(_arrange_joins(root, statistics), statistics), statistics)
+
+
+def for_kernels(root: Node, statistics: Statistics) -> Node:
+    """The last passes, on a specialised fragment. Their plan has no SQL, and is no guide to DuckDB's work."""
+    return roll_up(root, statistics)
 
 
 def _arrange_joins(root: Node, statistics: Statistics) -> Node:

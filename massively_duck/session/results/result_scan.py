@@ -8,7 +8,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import duckdb
@@ -82,6 +82,7 @@ class ResultScan:
         self._rendered: weakref.WeakKeyDictionary[Binding[Any], _Rendered] = weakref.WeakKeyDictionary()
         self._statements: dict[str, RemainderStatement] = {}
         self._exports: dict[Hashable, tuple[Any, pa.Schema]] = {}
+        self._exported_types: dict[Hashable, tuple[tuple[Any, ...], pa.Field]] = {}
         self._free_names: list[str] = []
         weakref.finalize(self, _give_back, functions, self._slots)
 
@@ -138,7 +139,7 @@ class ResultScan:
                 slot.is_awaited = False
         if self._scope != scope or len(self._statements) + len(self._exports) >= MOST_PREPARED:
             self._free_names += [each.name for each in self._statements.values() if each.name]
-            for each in (self._exports, self._statements, self._rendered):
+            for each in (self._exports, self._exported_types, self._statements, self._rendered):
                 each.clear()
             self._scope = scope
 
@@ -155,15 +156,27 @@ class ResultScan:
             sql = self._over_scans(binding, plan, (), [rows], threads)
             return self._connection.submit(sql, None, "arrow", delivery.batch_size)
 
-        # How DuckDB exports these names and types depends on its settings, so it is asked once.
         export = self._exports.get((plan.names, plan.types))
         if export is None:
-            empty = through_duckdb(table.slice(0, 0))
-            export = self._exports[plan.names, plan.types] = empty.description, empty.arrow_table().schema
+            export = self._export(binding, plan, lambda: through_duckdb(table.slice(0, 0)))
+            self._exports[plan.names, plan.types] = export
         exported = as_exported(
             [table.column(pick) for pick in picks], plan.types, export[1], delivery.batch_size, threads
         )
         return None if exported is None else ArrowResult(exported, plan.types, export[0], through_duckdb)
+
+    def _export(self, binding: Binding[Any], plan: QueryPlan, run_empty: Callable[[], Any]) -> tuple[Any, pa.Schema]:
+        """The result's description and Arrow schema. They depend on DuckDB's settings, so it is asked once a type."""
+        names, kinds = plan.names, list(zip(plan.types, map(str, binding.schema.types), strict=True))
+        keeps_names = len({name.casefold() for name in names if name and name.isprintable()}) == len(names)
+        if keeps_names and all(kind in self._exported_types for kind in kinds):
+            known = [(name, *self._exported_types[kind]) for name, kind in zip(names, kinds, strict=True)]
+            description = [(name, *described[1:]) for name, described, _ in known]
+            return description, pa.schema([field.with_name(name) for name, _, field in known])
+        empty = run_empty()
+        description, schema = empty.description, empty.arrow_table().schema
+        self._exported_types.update(zip(kinds, zip(description, schema, strict=True), strict=True))
+        return description, schema
 
     def _over_udfs(
         self, planned: Planned[Any], plan: QueryPlan, tables: Sequence[pa.Table], delivery: Delivery, counts: bool

@@ -24,6 +24,8 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 
+import duckdb
+
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.sources.connection import CountedConnection
 from massively_duck.sources.file_stamp import FileStamp, file_stamp, has_change_times, wal_stamp
@@ -41,7 +43,8 @@ LONGEST_WAIT_S = 1.0
 # Queries that were refused for that long keep DuckDB busy themselves, so one then holds them back for up to this long.
 DRAIN_S = 0.1
 
-# Prepared, it takes half the time. Inside the statement the counter would keep its first value, so it is passed in.
+# Parsed and prepared, it takes a quarter of the time.
+# Inside the statement the counter would keep its first value, so it is passed in.
 _PREPARE_COUNTER = "PREPARE massively_duck_counter AS SELECT $1::UBIGINT"
 _COUNTER = "EXECUTE massively_duck_counter(system.main.current_query_id())"
 _CONNECTION_ID = "SELECT system.main.current_connection_id()"
@@ -100,7 +103,7 @@ class Poller:
         self._foreign_ids: int | None = None
         self._refused_since: float | None = None
         self._polled_schema = -1
-        self._has_prepared_counter = False
+        self._counter_call: duckdb.Statement | None = None
 
     @property
     def expects_foreign_writes(self) -> bool:
@@ -170,11 +173,13 @@ class Poller:
 
     def _read_counter(self) -> tuple[int, int]:
         """DuckDB's number for a new statement, and how many of ours had finished before it."""
-        if not self._has_prepared_counter:
-            self._connection.rows(_PREPARE_COUNTER)
-            self._has_prepared_counter = True
+        connection = self._connection
+        if self._counter_call is None:
+            connection.rows(_PREPARE_COUNTER)
+            (self._counter_call,) = connection.raw.extract_statements(_COUNTER)
         finished = self._counter.finished
-        return self._connection.rows(_COUNTER)[0][0], finished
+        connection.execute(self._counter_call)
+        return connection.raw.fetchall()[0][0], finished
 
     def _is_still_alone(self) -> bool:
         """Whether no foreign connection has existed since the last poll. It takes a cursor and one statement."""
