@@ -46,6 +46,7 @@ class SessionBinder:
     # Defaults are on the class, since a hit in the cache leaves them as they are.
     _placeholders: tuple[Placeholders, ...] = ()  # Of each text that was bound.
     _signatures: Mapping[str, Signatures] = MappingProxyType({})  # Of the functions that any of them calls.
+    _over_files: Mapping[str, BoundPlan] = MappingProxyType({})  # By text, those with placeholders for files alone.
     _leaves_frame = False
     held: tuple[object, ...] = ()  # The handles through which DuckDB reads variables' frames.
     expects_files = False
@@ -84,8 +85,24 @@ class SessionBinder:
             return ResultSchema(known.names, known.types)
         if query.execute is not None and query.has_values:
             return ResultSchema(*self.session.prepared.result_schema(query.sql, query.execute))
-        sql = query.sql if query.parameters or query.handles else text
-        return ResultSchema(*self.session.connection.bind(sql, query.parameters or None))
+        if query.parameters or query.handles:
+            return ResultSchema(*self.session.connection.bind(query.sql, query.parameters or None))
+        if text in self._over_files:
+            return self._schema_over_files(text, self._over_files[text])
+        return ResultSchema(*self.session.connection.bind(text, None))
+
+    def _schema_over_files(self, text: str, bound: BoundPlan) -> ResultSchema:
+        """A bind reads the files' footers. So once DuckDB has accepted these files, their placeholders stand in."""
+        connection, accepted = self.session.connection, names_of(self.session, self.own_scope).bound_files
+        scans = bound.placeholders.file_scans
+        if all(accepted.get(name) == scan for name, scan in scans.items()):
+            schema = ResultSchema(*connection.bind(bound.bound_text, None))
+            if not any("select" in name.lower() for name in schema.names):  # A subquery is named after its text.
+                return schema
+        schema = ResultSchema(*connection.bind(text, None))
+        for name, scan in scans.items():
+            accepted.keep(name, scan)
+        return schema
 
     def is_timeless(self, text: str) -> bool:
         """False also while finding out would not pay."""
@@ -127,6 +144,8 @@ class SessionBinder:
     def serialise(self, text: str) -> BoundPlan:
         session, query, placeholders = self.session, self.query, self._new_placeholders()
         is_expected = self.expects_files or bool(query.handles) or any(each.providers for each in self._placeholders)
+        if accepted := names_of(session, self.own_scope).bound_files:
+            is_expected = is_expected or any(map(text.lower().__contains__, accepted))
         self._placeholders += (placeholders,)
         try:
             bound = bound_plan(session, text, self.own_scope, placeholders, is_expected)
@@ -155,6 +174,8 @@ class SessionBinder:
             reject_leaked_names(session, query.sql, placeholders.inlined, plan_json, bool(placeholders.providers))
         if not self.database.freshness.is_private or session.overloads.were_created:
             self._signatures = {**signatures_of(session, overloads.called_in(plan_json)), **self._signatures}
+        if placeholders.file_scans and not (placeholders.frames or placeholders.reads_relation):
+            self._over_files = {**self._over_files, text: bound}
         return bound
 
     def scans(self, bound: Serialised, plan: QueryPlan) -> Scans:

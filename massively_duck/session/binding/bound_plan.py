@@ -31,6 +31,7 @@ class BoundPlan(NamedTuple):
     plan_json: str
     tables: dict[TableName, Table]  # By their names in the plan.
     placeholders: Placeholders
+    bound_text: str  # With the placeholders.
 
     @property
     def renamed(self) -> dict[TableName, TableName]:
@@ -45,6 +46,7 @@ def bound_plan(
     session: Session, text: str, scope: Scope, placeholders: Placeholders, expect_placeholders: bool = False
 ) -> BoundPlan:
     """Raises `NotAccelerated`. Expecting placeholders spares the attempt to bind the text without them."""
+    replaced = text
     plan_json = None if expect_placeholders else session.serialiser.plan_of(text)
     if plan_json is None or plan_json.startswith(_FAILED):
         replaced = placeholders.replace(text)
@@ -67,7 +69,7 @@ def bound_plan(
         plan = load_json(plan_json)
         placeholders.restore(plan)
         plan_json = json.dumps(plan, separators=(",", ":"))
-    return BoundPlan(plan_json, tables, placeholders)
+    return BoundPlan(plan_json, tables, placeholders, replaced)
 
 
 def check_scans(plan: QueryPlan, by_name: Mapping[TableName, TableProvider]) -> None:

@@ -7,7 +7,7 @@ connection binds that text, with nothing added to its catalog, and each subquery
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -49,6 +49,9 @@ class Placeholders:
     def __init__(self, session: Session, names: Names, handles: Mapping[str, str] | None = None) -> None:
         self.providers: list[TableProvider] = []
         self.file_versions: dict[Files, Version] = {}
+        self.file_scans: dict[
+            str, Hashable
+        ] = {}  # Each path and view over files, in lower case, and what it stood for.
         self.held: list[object] = []
         self.inlined: list[str] = []  # The queries of views and relations, as they were written.
         self.frames: list[FrameScan] = []
@@ -191,6 +194,8 @@ class Placeholders:
             return None
         if len(self.providers) == before:
             return None
+        versions = tuple(self.file_versions[each] for each in self.providers[before:] if isinstance(each, Files))
+        self.file_scans[view.name.lower()] = view, versions
         self._inline(view.name, query, is_displaced=bool(ctes) or not self._names.is_at_home(view))
         return f"(SELECT * FROM (\n{replaced}\n) AS v{columns})" if columns else f"(\n{replaced}\n)"
 
@@ -211,6 +216,7 @@ class Placeholders:
             raise NotAccelerated("source", f"A macro has taken the name of the reader {call.reader}.")
         files = providers.files(self._session, call)
         self.file_versions.setdefault(files, files.poll())
+        self.file_scans[call.patterns[0].lower()] = files.name, self.file_versions[files]
         self._virtual_columns |= readers.VIRTUAL_COLUMNS[call.format].difference(map(str.lower, files.columns))
         return self._placeholder(files, files.duckdb_types)
 

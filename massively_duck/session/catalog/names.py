@@ -11,8 +11,11 @@ from typing import NamedTuple
 import duckdb
 
 from massively_duck import native
+from massively_duck.session.recent import Recent
 from massively_duck.sources.connection import CountedConnection
 from massively_duck.sources.source import TEMPORARY
+
+MOST_BOUND_FILES = 64
 
 _ENTRIES = """
 SELECT database_name, schema_name, view_name, sql FROM system.main.duckdb_views() WHERE NOT internal
@@ -85,6 +88,7 @@ class Names:
         self.scope = scope
         self.macros = macros
         self.repeats = 0
+        self.bound_files: Recent[str, Hashable] = Recent(MOST_BOUND_FILES)  # See `Placeholders.file_scans`.
         self._connection = connection
         self._built_in: set[str] = set()
 
