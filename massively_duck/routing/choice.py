@@ -23,7 +23,7 @@ LOAD_MARGIN, LEAST_GAIN_MS = 1.2, 0.75
 
 # A load in the background takes about this share of its time from the queries beside it, since both want every core.
 # So only the rest counts against waiting for a load that is due anyway.
-STOLEN_SHARE = 0.4
+STOLEN_SHARE = 0.5
 
 # A load that a query waits for is given this many times DuckDB's time, since its estimate may be far too low.
 PATIENCE, LEAST_PATIENCE_MS = 2.0, 100.0

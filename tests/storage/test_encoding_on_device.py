@@ -44,8 +44,7 @@ def facts(column, device):
 
 def sent(runs, device, streams):
     """Arrays as one round, in a parcel each."""
-    batches = [pa.record_batch({"x": run}) for run in runs if len(run)]
-    parcels = [parcel for batch in batches for parcel in parcels_of([batch], ["x"])]
+    parcels = [parcel for run in runs if len(run) for parcel in parcels_of(pa.table({"x": run}))]
     ended = Round(0, device.allocate(sum(nbytes for _, nbytes in parcels)), {"x": runs[0].type})
     for parcel, nbytes in parcels:
         ended.parcels.append(future := Future())
@@ -167,7 +166,7 @@ def test_every_type_loaded_and_appended(as_on_a_gpu, null, options, monkeypatch)
         ("i", {"MAX_ENTRIES": 500}, 0, False),
         ("i", {"MAX_DICTIONARY_BYTES": 500}, 0, False),
         ("i", {"MAX_ENTRIES": 1500}, 2, False),
-        ("if(i < 2000, i % 10, i)", {"MAX_ENTRIES": 1500}, 3, True),
+        ("if(i < 2000, i % 10, i)", {"MAX_ENTRIES": 1500}, 4, True),
     ],
 )
 def test_strings_stay_text_past_a_limit(as_on_a_gpu, monkeypatch, value, limit, coded_rounds, spelled_out):

@@ -15,8 +15,8 @@ from massively_duck.devices.memory import Buffer
 from massively_duck.storage.encoding import copy_streams
 from massively_duck.storage.encoding.copy_streams import CopyStream
 
-# More than the IPC format adds to a batch, and to each of its columns.
-_FRAMING_BYTES = 256
+# More than the IPC format adds for a batch, for each of its arrays, or for a column's type.
+_FRAMING_BYTES = 512
 
 
 class Piece(NamedTuple):
@@ -45,20 +45,19 @@ class SentColumn(NamedTuple):
         return sum(piece.chars_used for piece in self.pieces)
 
 
-def parcels_of(batches: Sequence[pa.RecordBatch], names: Sequence[str]) -> Iterator[tuple[pa.Table, int]]:
-    """These columns in parcels that fit a staging buffer, unless one batch does not. Each has its size when sent."""
-    batches = [batch.select(names) for batch in batches]
-    framing = _FRAMING_BYTES * (len(names) + 1)
-    first = 0
-    nbytes = header = batches[0].schema.serialize().size + _FRAMING_BYTES
-    for at, batch in enumerate(batches):
-        size = batch.get_total_buffer_size() + framing
+def parcels_of(table: pa.Table) -> Iterator[tuple[pa.Table, int]]:
+    """A table's batches in parcels that fit a staging buffer, unless one batch does not, with their sizes as sent."""
+    header = sum(_FRAMING_BYTES + len(name.encode()) for name in table.column_names) + 2 * _FRAMING_BYTES
+    first = row = 0
+    nbytes = header = header + -header % 8
+    for arrays in zip(*(column.chunks for column in table.columns), strict=True):
+        size = _FRAMING_BYTES + sum(_FRAMING_BYTES + array.get_total_buffer_size() for array in arrays)
         size += -size % 8
-        if at > first and nbytes + size > copy_streams.STAGING_BYTES:
-            yield pa.Table.from_batches(batches[first:at]), nbytes
-            first, nbytes = at, header
-        nbytes += size
-    yield pa.Table.from_batches(batches[first:]), nbytes
+        if row > first and nbytes + size > copy_streams.STAGING_BYTES:
+            yield table.slice(first, row - first), nbytes
+            first, nbytes = row, header
+        row, nbytes = row + len(arrays[0]), nbytes + size
+    yield table.slice(first), nbytes
 
 
 def send_parcel(parcel: pa.Table, target: Buffer, copy_stream: CopyStream) -> list[list[Piece]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -80,6 +81,8 @@ class Loader:
         if device.is_gpu and expected - rows >= ON_DEVICE_FROM_ROWS and device.capabilities.encodes_columns:
             self._uses_kernel = True
             device.compile(ENCODE)
+        if any(types[name].name == "VARCHAR" for name in read.columns):
+            importlib.import_module("pyarrow.compute")  # Or all the threads, which other loads need, would wait for it.
         for name, old in read.columns.items():
             self._encoders[name] = ColumnEncoder(types[name], self._placement, self._copy_streams, expected, old)
         with source.read(version, list(read.columns), read.skip) as reading:
@@ -128,7 +131,7 @@ class Loader:
             self._placement.expect_many_chunks()
             # The kernel that joins the chunks compiles while they are read.
             self._submit(self._placement.device.warm_up)
-        parcels = self._parcels(batches, start)
+        parcels = self._parcels(table, start)
         names = [name for name in self._encoders if self._round is None or name not in self._round.types]
         arrays = [table.column(name) for name in names]
         slab = Slab(table, [*arrays, *(parcel for parcel, _ in parcels)])
@@ -145,14 +148,14 @@ class Loader:
             self._round.parcels.append(self._queue(send, nbytes))
         return int(table.num_rows)
 
-    def _parcels(self, batches: Sequence[pa.RecordBatch], start: int) -> list[tuple[pa.Table, int]]:
+    def _parcels(self, table: pa.Table, start: int) -> list[tuple[pa.Table, int]]:
         """A slab's columns for the kernel, with a round that has room for them. None if the device is short of it."""
         if not self._uses_kernel:
             return []
-        types = {name: batches[0].schema.field(name).type for name in self._encoders}
+        types = {name: table.column(name).type for name in self._encoders}
         types = {name: kind for name, kind in types.items() if is_encoded_on_device(self._encoders[name].type, kind)}
-        parcels = list(parcels_of(batches, list(types))) if types else []
-        nbytes, rows = sum(size for _, size in parcels), sum(batch.num_rows for batch in batches)
+        parcels = list(parcels_of(table.select(list(types)))) if types else []
+        nbytes, rows = sum(size for _, size in parcels), table.num_rows
         if not parcels or (self._round is not None and self._round.has_room(nbytes)):
             return parcels
         self._end_round()
