@@ -98,8 +98,8 @@ class Learner:
         if not any(purchase.missing.cached for purchase in purchases):
             self.corrections.vote((largest.name, frozenset(largest.column_ms)), LOADING, took_ms / estimated_ms)
 
-    def learn(self, decision: Decision, observation: Observation, elapsed_ms: float | None) -> None:
-        """Without a time, the estimate stands in for it."""
+    def learn(self, decision: Decision, observation: Observation, elapsed_ms: float | None, share: float = 1.0) -> None:
+        """Without a time, the estimate stands in for it. Only `share` of it was this query's, and the rest others'."""
         prepared, choice = observation.prepared, observation.choice
         feedback, route = prepared.feedback, choice.route
         spent_ms = decision.estimates_ms.get(route, 0.0)
@@ -108,7 +108,7 @@ class Learner:
             spent_ms = observation.estimate.interpreted_ms * factor
         if elapsed_ms is not None and choice.route in decision.estimates_ms:
             # The caller's time includes planning; ours may include the wait for a lazy result to be fetched.
-            observed_ms = min(elapsed_ms, (perf_counter() - observation.started) * 1e3)
+            observed_ms = share * min(elapsed_ms, (perf_counter() - observation.started) * 1e3)
             if (
                 observed_ms < OUTLIER * spent_ms < OUTLIER * QUICK_MS
                 and feedback.unsampled_runs < SAMPLING - 1
@@ -119,7 +119,7 @@ class Learner:
             ):
                 feedback.unsampled_runs += 1
                 return
-            self._allowance.charge(elapsed_ms - observed_ms - decision.load_ms)
+            self._allowance.charge(share * (elapsed_ms - decision.load_ms) - observed_ms)
             spent_ms = self._observe(observation, decision, route, observed_ms, spent_ms)
         runs = 1
         if route != DUCKDB:

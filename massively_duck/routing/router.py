@@ -28,6 +28,7 @@ from massively_duck.routing.frozen_advice import suggest_freezing
 from massively_duck.routing.history import History
 from massively_duck.routing.learning import Learner
 from massively_duck.routing.logged_loads import frozen_entry, missing_entry, table_entry
+from massively_duck.routing.overlap import Overlap
 from massively_duck.routing.prepared import Prepared
 from massively_duck.routing.query import PlannedQuery
 from massively_duck.sources.source import Source
@@ -44,7 +45,7 @@ class Router:
         self.allowance = PlanningAllowance(engine.residency.generation, host)
         self.learner = learner = Learner(engine, self.allowance)
         self._chooser = Chooser(learner.corrections, learner.load_credits, learner.compile_credits, learner.funds)
-        self._history, self._host = History(decision_log), host
+        self._history, self._host, self._overlap = History(decision_log), host, Overlap()
 
     def worth_planning(self, runs: Runs | None, largest_table_rows: int) -> bool:
         rates, generation = self.learner.calibrator.rates, self.engine.residency.generation
@@ -174,10 +175,12 @@ class Router:
         """Records a query whose result is out, and learns from its time."""
         observation, decision.observation = decision.observation, None
         decision.elapsed_ms = elapsed_ms
+        share, now = 1.0, perf_counter()
         if elapsed_ms is not None:
-            self.allowance.earn(elapsed_ms * PLANNING_SHARE)
+            share = self._overlap.share(now - elapsed_ms / 1e3, now)
+            self.allowance.earn(elapsed_ms * share * PLANNING_SHARE)
         if observation is not None and self.engine.faults.fatal is None:
-            self.learner.learn(decision, observation, elapsed_ms)
+            self.learner.learn(decision, observation, elapsed_ms, share)
         self._history.add(decision)
 
     def amend(self, decision: Decision) -> None:
