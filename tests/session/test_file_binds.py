@@ -32,7 +32,8 @@ def test_neither_the_plan_nor_the_names_need_the_files(pair, path, source, monke
             owner, name, lambda self, sql, *more, call=method: texts.append(sql) or call(self, sql, *more)
         )
     sql = f"select sum(columns(*)), avg(v + 2) from {source} group by k order by 1"
-    assert pair.ours.execute(sql).to_arrow_table() == pair.plain.execute(sql).to_arrow_table()
+    assert pair.ours.execute(sql).fetchall() == pair.plain.execute(sql).fetchall()
+    assert pair.ours.description == pair.plain.description
     assert len(texts) >= 2 and not any(f"from {source}" in text for text in texts)
     assert pair.ours.last_decision.route == "kernel"
 
