@@ -20,6 +20,8 @@ _MOST_LOAD = 0.6
 # An estimate may be far too high, so a first table is no larger than the device clears in a fraction of a millisecond
 # on a GPU, or a few milliseconds on cores. It fails fast if it is too small.
 _FIRST_SLOTS_ON_A_GPU, _FIRST_SLOTS_ON_CORES, _GUESSED_BYTES_A_SLOT = 2**24, 2**20, 32
+# Up to that size, one that has filled grows this much further, since each try costs a lowering and a run.
+_LEAP = 16
 # A table is planned again if it has this many times the slots that it needs, and is large enough for that to matter.
 _SLACK, _WORTH_SHRINKING = 4, 2**17
 
@@ -35,13 +37,14 @@ class HashTable:
     def __init__(self, plan: PlanBuilder, site: Hashable, estimate: float, most: int) -> None:
         """It will hold about `estimate` keys, and at most `most`."""
         keys, target = plan.feedback.count(site), plan.target
+        largest = _FIRST_SLOTS_ON_A_GPU if target.is_gpu else _FIRST_SLOTS_ON_CORES
+        largest = max(min(largest, target.largest_table_bytes // _GUESSED_BYTES_A_SLOT), _MIN_SLOTS)
         if keys is None:
-            largest = _FIRST_SLOTS_ON_A_GPU if target.is_gpu else _FIRST_SLOTS_ON_CORES
-            largest = max(min(largest, target.largest_table_bytes // _GUESSED_BYTES_A_SLOT), _MIN_SLOTS)
             self.slots = min(slots_for(min(2 * estimate, most)), largest)
         elif site in plan.feedback.filled:
             # Twice the slots at the least, since keys that collide can fill a table that has room for them all.
-            self.slots = max(slots_for(min(max(keys, estimate), most)), min(keys * 2 // 3, MAX_ROWS))
+            needed = max(slots_for(min(max(keys, estimate), most)), min(keys * 2 // 3, MAX_ROWS))
+            self.slots = max(needed, min(slots_for(min(keys * _LEAP, most)), largest))
         else:
             self.slots = slots_for(min(keys * plan.headroom, most))
         fewest = self.slots / _SLOTS_A_KEY / _SLACK if self.slots > _WORTH_SHRINKING else 0

@@ -35,6 +35,7 @@ from massively_duck.plan.types import DATE, TICKS_PER_SECOND, TIMESTAMP
 _EQUALITY = 1 / 10
 _INEQUALITY = 1 / 3
 _UNMATCHED = 1 / 2  # Of the rows of an outer join.
+_LISTINGS = frozenset({"=", "in", "or"})
 _PATTERNS = frozenset({"~~", "~~*", "prefix", "suffix", "contains", "regexp_matches", "regexp_full_match"})
 
 # Distinct counts are estimates, so a key counts as unique when it has at least this share of the rows.
@@ -133,16 +134,20 @@ class Estimator:
         """The share of rows that pass. `rows` must have seen the nodes that make the predicates' columns."""
         share = 1.0
         bounds: dict[Expr, dict[str, float]] = {}
+        listed: dict[Ref, float] = {}  # Lists of one column's values are far from independent.
         for predicate in predicates:
             passing = self._passing(predicate)
             if isinstance(predicate, Call) and self._position(predicate) is not None:
                 sides = bounds.setdefault(unwidened(predicate.args[0]), {"<": 1.0, ">": 1.0})
                 sides[predicate.name[0]] = min(sides[predicate.name[0]], passing)
+            elif isinstance(predicate, Call) and predicate.name in _LISTINGS and len(read := refs(predicate)) == 1:
+                (ref,) = read
+                listed[ref] = min(listed.get(ref, 1.0), passing)
             else:
                 share *= passing
         for column, sides in bounds.items():
             share *= max(sides["<"] + sides[">"] - 1, 1 / self._combinations([column], unknown_is_key=True))
-        return share
+        return share * math.prod(listed.values())
 
     def _estimate(self, node: Node, inputs: list[float]) -> float:
         match node:

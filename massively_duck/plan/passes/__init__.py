@@ -11,6 +11,8 @@ from massively_duck.plan.operators import Join, Node, Shared
 from massively_duck.plan.passes.compare_with_extremes import compare_with_extremes
 from massively_duck.plan.passes.drop_null_checks import drop_null_checks
 from massively_duck.plan.passes.drop_sorts import drop_sorts
+from massively_duck.plan.passes.filter_shared import filter_shared
+from massively_duck.plan.passes.find_semi_joins import find_semi_joins
 from massively_duck.plan.passes.fold_constants import fold_constants
 from massively_duck.plan.passes.generate_series import generate_series
 from massively_duck.plan.passes.group_before_join import group_before_join
@@ -36,7 +38,7 @@ def normalise(root: Node, evaluator: Evaluator) -> Node:
     """The passes that need no statistics. They run on the whole query, before the cut."""
     root = _run(root, (*_SIMPLIFY, partial(fold_constants, evaluator=evaluator)))
     evaluator.check_interrupt()
-    again = _SIMPLIFY if contains(root, (Join, Shared)) else ()
+    again = (filter_shared, *_SIMPLIFY) if contains(root, (Join, Shared)) else ()
     return _run(root, (generate_series, *again, drop_sorts, find_top_per_group))
 
 
@@ -48,7 +50,7 @@ def specialise(root: Node, statistics: Statistics) -> Node:
 
 def for_kernels(root: Node, statistics: Statistics) -> Node:
     """The last passes, on a specialised fragment. Their plan has no SQL, and is no guide to DuckDB's work."""
-    return roll_up(root, statistics)
+    return roll_up(find_semi_joins(root, statistics), statistics)
 
 
 def _arrange_joins(root: Node, statistics: Statistics) -> Node:
