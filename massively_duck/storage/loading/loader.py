@@ -124,7 +124,10 @@ class Loader:
             yield gathered
 
     def _encode(self, batches: Sequence[pa.RecordBatch], start: int) -> int:
-        """Shares out the work on a slab that begins at row `start`, and returns how many rows it has."""
+        """Shares out the work on a slab that begins at row `start`, and returns how many rows it has.
+
+        Few of its calls let go of the GIL: on busy cores it takes a millisecond to get back, and the export waits.
+        """
         table = pa.Table.from_batches(batches)
         self._slabs_seen += 1
         if self._slabs_seen == 2 and self._placement.device.is_gpu:
@@ -152,9 +155,10 @@ class Loader:
         """A slab's columns for the kernel, with a round that has room for them. None if the device is short of it."""
         if not self._uses_kernel:
             return []
-        types = {name: table.column(name).type for name in self._encoders}
-        types = {name: kind for name, kind in types.items() if is_encoded_on_device(self._encoders[name].type, kind)}
-        parcels = list(parcels_of(table.select(list(types)))) if types else []
+        columns = {name: table.column(name) for name in self._encoders}
+        types = {name: encoder.type for name, encoder in self._encoders.items()}
+        sent = {name: column for name, column in columns.items() if is_encoded_on_device(types[name], column.type)}
+        parcels = list(parcels_of(pa.Table.from_arrays(list(sent.values()), list(sent)))) if sent else []
         nbytes, rows = sum(size for _, size in parcels), table.num_rows
         if not parcels or (self._round is not None and self._round.has_room(nbytes)):
             return parcels
@@ -165,7 +169,7 @@ class Loader:
         wanted = min(nbytes + nbytes * rows_left // rows * 9 // 8, ROUND_BYTES)
         if nbytes > ROUND_BYTES or (memory := self._placement.for_round(nbytes, wanted)) is None:
             return []
-        self._round = Round(start, memory, types)
+        self._round = Round(start, memory, {name: column.type for name, column in sent.items()})
         return parcels
 
     def _send(self, target: Buffer, parcel: pa.Table) -> list[list[Piece]]:

@@ -20,11 +20,13 @@ class Slab:
 
     def __init__(self, table: pa.Table, parts: Sequence[pa.ChunkedArray | pa.Table]) -> None:
         self._parts, self._count = dict(enumerate(parts)), len(parts)
-        self._owner = pa.RecordBatchReader.from_stream(table)
+        self._table = table
         self._done = itertools.count(1)
 
     def lend(self, part: int, use: Callable[[Any], T]) -> T:
         result = use(self._parts.pop(part))
         if next(self._done) == self._count:
-            self._owner.close()
+            owner = pa.RecordBatchReader.from_stream(self._table)
+            del self._table
+            owner.close()
         return result
