@@ -17,7 +17,6 @@ from massively_duck.devices.host import HostMemory
 from massively_duck.devices.memory import DeviceError, DeviceMissing
 from massively_duck.devices.primary_context import gpu_index
 from massively_duck.devices.webgpu import adapters, preference
-from massively_duck.devices.webgpu.device import WebGpu
 from massively_duck.machine import HostLimits
 
 logger = logging.getLogger(__name__)
@@ -46,6 +45,8 @@ def open_device(name: str, memory_limit: int | None, host: HostLimits | None = N
         device = Cuda(index, memory_limit)
         logger.info("Kernels run on %s", device.description)
     elif (named := adapters.parse_name(name)) is not None:
+        from massively_duck.devices.webgpu.device import WebGpu  # Other devices should not wait for its import.
+
         index, is_portable = named
         device = gpu = WebGpu(index, adapters.adapter_at(index), is_portable, memory_limit)
         gpu.start()
@@ -72,6 +73,8 @@ def _best_device(memory_limit: int | None) -> Device:
     if obstacle is None:
         return cast(Device, _GpuOrHost(Cuda(0, memory_limit), memory_limit))
     if not _gpus_are_hidden() and (preferred := preference.preferred_adapter()) and adapters.is_installed():
+        from massively_duck.devices.webgpu.device import WebGpu
+
         return cast(Device, _GpuOrHost(WebGpu(*preferred, False, memory_limit), memory_limit))
     return _host_instead(obstacle, memory_limit)
 
@@ -117,7 +120,7 @@ class _GpuOrHost:
             try:
                 self._device.warm_up()
             except DeviceError as error:
-                was_preferred = isinstance(self._device, WebGpu)
+                was_preferred = not isinstance(self._device, Cuda)
                 if was_preferred:
                     preference.forget()
                 host = _host_instead(str(error), self._memory_limit, is_wanted=was_preferred)

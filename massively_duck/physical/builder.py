@@ -30,7 +30,6 @@ from massively_duck.physical.plan import (
     Target,
 )
 from massively_duck.physical.reuse import ValueTableCache
-from massively_duck.physical.shaders import as_shaders
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import Call, Expr, Parameter, ParameterValues, Ref
@@ -95,6 +94,8 @@ class PlanBuilder:
             raise NotAccelerated("too_large", "The plan has more operators than one run can count for.")
         steps, assumptions = tuple(self.steps), tuple(self._assumptions)
         if self.target.capabilities.language == "wgsl":
+            from massively_duck.physical.shaders import as_shaders  # Other devices should not wait for its import.
+
             steps = as_shaders(steps, self.target, self.failure_flag)
         return PhysicalPlan(steps, guards, assumptions, self.failure_flag, result, tuple(self.scans))
 
