@@ -1,6 +1,7 @@
 """`bench --cluster`: four workers on this machine, beside DuckDB, beside one worker and beside no cluster."""
 
 import re
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -24,8 +25,11 @@ from massively_duck.sources.providers.listing import literal_pattern
 
 WORKERS = 4
 NARROW_ROWS_A_SCALE = 50_000_000  # Five billion at scale 100.
-_NARROW_FILES = 64
-_WARMING_RUNS = 3  # The first loads, and the second compiles.
+_NARROW_FILES, _NARROW_KINDS = 125, 5  # The others are copies of the first few, which take long enough to write.
+_MOST_WARMING_RUNS = 5  # They load, perhaps load again by key, compile, and perhaps compile a refitted plan.
+
+# From this scale on, the suite's columns have as many bytes a row as they have up to scale 700.
+_SIZED_AT_SCALE = 10
 
 Entry = dict[str, Any]
 
@@ -45,10 +49,7 @@ class Bench:
 
     def limited(self) -> Entry:
         """No worker has room for more than half of the suite's columns."""
-        with self._connection(self._client) as ours:
-            words = set(re.findall(r"\w+", " ".join(self._texts.values())))
-            ours.pin("lineitem", [name for name in ours.sql("from lineitem").columns if name in words])
-            [(columns_bytes,)] = ours.resident().sum("bytes").fetchall()
+        columns_bytes = self._columns_bytes()
         with self._connection(self._client, memory_limit=columns_bytes // 2) as ours:
             timed = {name: self._warm(ours, sql) for name, sql in self._texts.items()}
             streamed = len(ours.resident().filter("location = 'streamed'").fetchall())
@@ -81,7 +82,7 @@ class Bench:
         return {"local_ms": local_ms, "cluster_ms": cluster_ms, "sentence": sentence, "match": is_right}
 
     def rows(self) -> Entry:
-        rows = round(NARROW_ROWS_A_SCALE * self._options.scale)
+        rows = _NARROW_FILES * max(round(NARROW_ROWS_A_SCALE * self._options.scale / _NARROW_FILES), 1)
         sql = f"select k, count(*), sum(v), max(v) from {self._narrow_files(rows)} where v <> 7 group by k order by k"
         with duckdb.connect() as plain:
             baseline, expected = timed_run(plain, sql)
@@ -91,6 +92,16 @@ class Bench:
         figures = {"rows": rows, "duckdb_ms": baseline.ms, "warm_ms": run.ms}
         return {**figures, "sentence": sentence, "match": difference(expected, answer, sql) is None}
 
+    def _columns_bytes(self) -> int:
+        """Of the suite's columns in their shards. A larger table's are no narrower, so it need not be loaded."""
+        sample = replace(self._options, scale=min(self._options.scale, _SIZED_AT_SCALE))
+        with self._connection(self._client, views=()) as ours:
+            create_tables(ours, ["lineitem"], sample)
+            words = set(re.findall(r"\w+", " ".join(self._texts.values())))
+            ours.pin("lineitem", [name for name in ours.sql("from lineitem").columns if name in words])
+            [(nbytes,)] = ours.resident().sum("bytes").fetchall()
+        return round(int(nbytes) * self._options.scale / sample.scale)
+
     @contextmanager
     def _connection(self, client: Any, views: Sequence[str] = ("lineitem",), **options: Any) -> Iterator[Any]:
         with closing(massively_duck.connect(cluster=client, **{"device": self._options.device, **options})) as ours:
@@ -98,18 +109,32 @@ class Bench:
             yield ours.configure(route="kernel", strict=True)
 
     def _suite_on_cpus(self, client: Any) -> list[Entry]:
-        with self._connection(client, device="cpu") as ours:
-            return [self._entry(name, self._warm(ours, sql)) for name, sql in self._texts.items()]
+        def prepare(sql: str) -> None:
+            with closing(ours.cursor()) as cursor:
+                self._prepare(cursor, sql)
+
+        with self._connection(client, device="cpu") as ours, ThreadPoolExecutor(worker_threads()) as pool:
+            list(pool.map(prepare, self._texts.values()))  # Side by side, since a compiler uses one core.
+            return [self._entry(name, self._on_cores(ours, sql)) for name, sql in self._texts.items()]
 
     def _warm(self, connection: Any, sql: str) -> _Timed:
-        for _ in range(_WARMING_RUNS):
-            timed_run(connection, sql)
+        self._prepare(connection, sql)
         return _Timed(*median_run(connection, sql, self._options.runs))
+
+    def _prepare(self, connection: Any, sql: str) -> None:
+        for number in range(_MOST_WARMING_RUNS):
+            decision = timed_run(connection, sql)[0].decision
+            if number and not (decision.load_ms or decision.compile_ms):
+                break
+
+    def _on_cores(self, connection: Any, sql: str) -> _Timed:
+        """A slow query is timed only once."""
+        return _Timed(*median_run(connection, sql, self._options.runs, fewest=1))
 
     def _on_duckdb(self, name: str) -> _Timed:
         with duckdb.connect() as plain:
             create_tables(plain, ["lineitem"], self._options)
-            return _Timed(*median_run(plain, self._texts[name], self._options.runs))
+            return self._on_cores(plain, self._texts[name])
 
     def _entry(self, name: str, timed: _Timed) -> Entry:
         baseline, decision = self._baseline(name), timed.run.decision
@@ -135,8 +160,11 @@ class Bench:
                 with published_in(folder) as scratch, plain.cursor() as cursor:
                     cursor.execute(f"copy ({query}) to {quote_text(str(scratch / f'{number}.parquet'))}").fetchall()
 
-        with duckdb.connect() as plain, ThreadPoolExecutor(core_count()) as pool:
-            list(pool.map(write, range(_NARROW_FILES)))
+        with duckdb.connect() as plain, ThreadPoolExecutor(_NARROW_KINDS) as pool:
+            list(pool.map(write, range(_NARROW_KINDS)))
+        with published_in(folder) as scratch:
+            for number in range(_NARROW_KINDS, _NARROW_FILES):
+                shutil.copyfile(folder / f"{number % _NARROW_KINDS}.parquet", scratch / f"{number}.parquet")
         return f"read_parquet({quote_text(literal_pattern(str(folder)) + '/*.parquet')})"
 
 
