@@ -95,7 +95,8 @@ class TaskSql:
         tables = [widened(rows, [kind.arrow for kind in stage.types_of(name)]) for name, rows in inputs.items()]
         if isinstance(stage.root, Scan):
             return tables[0]
-        return self._query(rewrite(plan_with_values(stage.root, values), as_result), tables)
+        root = plan_with_values(stage.root, values) if values else stage.root
+        return self._query(rewrite(root, as_result), tables)
 
     def partition(self, rows: pa.Table, stage: Stage, partitions: int) -> list[pa.Table]:
         """Rows with equal keys go to the same partition, in their order."""

@@ -6,7 +6,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ from massively_duck.cluster import tasks
 from massively_duck.cluster.arrow_sql import ArrowSql
 from massively_duck.cluster.members import Members, Worker
 from massively_duck.cluster.planning.distribute import GATHERED_BYTES, distribute
+from massively_duck.cluster.planning.keys import may_show_order, shard_keys
+from massively_duck.cluster.planning.stages import Sharded
 from massively_duck.cluster.query import ClusterOutcome, ClusterQuery, StagedFragment
 from massively_duck.cluster.reasons import NOT_HELD, TOO_SLOW, WORKER_LOST
 from massively_duck.cluster.scheduler import ANSWER_SECONDS
@@ -25,6 +27,7 @@ from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.names import TableName
+from massively_duck.plan.operators import Node
 from massively_duck.plan.passes import specialise
 from massively_duck.plan.query import Fragment
 from massively_duck.plan.statistics import ColumnStatistics, CopiedStatistics
@@ -42,6 +45,8 @@ MOST_GATHERED_BYTES = 4 * GATHERED_BYTES  # For each partition.
 
 ATTEMPTS = 3
 
+ShardKey = tuple[TableName, str]
+
 
 class Arrangement(NamedTuple):
     """The worker of each of a query's partitions, and what it needs there."""
@@ -51,17 +56,22 @@ class Arrangement(NamedTuple):
 
     @property
     def key(self) -> object:
-        return len(self.workers), [(need.version, need.is_sharded) for need in self.needs]
+        return len(self.workers), [(need.version, need.is_sharded, need.key) for need in self.needs]
+
+    def keyed_need(self, key: ShardKey) -> Need:
+        return next(need._replace(key=key[1]) for need in self.needs if need.source.name == key[0])
 
 
-@dataclass(slots=True)
+@dataclass(eq=False)
 class ClusterPlan:
     """It holds only for these `shards`, since it relies on where they were cut. With none it serves an estimate."""
 
     key: object
     statistics: CopiedStatistics
     shards: Sequence[TableName]
+    sharded: Sharded
     fragments: Sequence[StagedFragment]
+    has_run: bool = False
 
     @property
     def has_statistics(self) -> bool:
@@ -75,6 +85,7 @@ class ClusterProgram:
         self.fragments, self.columns = fragments, columns
         self.plan: ClusterPlan | None = None
         self.gathers = True  # Until a run has shown that the estimates of its groups are far too low.
+        self.shard_key: ShardKey | None = None  # It reads that table's shards by this key whenever they are resident.
 
 
 class Cluster:
@@ -90,17 +101,39 @@ class Cluster:
         columns: Mapping[TableName, frozenset[str]],
         sources: Mapping[TableName, Source],
         versions: Mapping[TableName, Version],
+        key: ShardKey | None = None,
     ) -> Arrangement:
         rows = {name: sources[name].estimated_rows() for name in columns}
         slots, most = self.members.slots(), max(rows.values())
         workers = slots * max(math.ceil(most / len(slots) / MOST_SHARD_ROWS), 1)
         copied = min(max(most // len(workers), COPIED_ROWS), most - 1)
-        return Arrangement(workers, [Need(sources[n], versions[n], columns[n], rows[n] > copied) for n in columns])
+        needs = [Need(sources[name], versions[name], columns[name], rows[name] > copied) for name in columns]
+        for at, need in enumerate(needs):
+            if key and key[0] == need.source.name and self.tables.find(keyed := need._replace(key=key[1]), workers):
+                needs[at] = keyed
+        return Arrangement(workers, needs)
 
     def plan(self, program: ClusterProgram, arrangement: Arrangement, values: ParameterValues) -> ClusterPlan:
         """For an estimate."""
         spreads = [self.tables.find(need, arrangement.workers) for need in arrangement.needs]
         return self._plan(program, arrangement, spreads, values)
+
+    def keyed_plans(
+        self, program: ClusterProgram, plan: ClusterPlan, arrangement: Arrangement
+    ) -> dict[ShardKey, ClusterPlan]:
+        """For estimates: what the plan would be, were one of its files sharded by a key that it repartitions."""
+        (workers, needs), roots = arrangement, [each.root for each in plan.fragments]
+        if any(need.key is not None for need in needs) or any(map(may_show_order, roots)):
+            return {}
+        files = {need.source.name for need in needs if need.is_sharded and need.source.file_scan(need.version)}
+        stages = [stage for each in plan.fragments for stage in each.stages]
+        plans = {}
+        for table, column in sorted(shard_keys(stages, plan.statistics, len(workers))):
+            if table in files:
+                sharded = {**plan.sharded, table: {column}}
+                staged = _staged(roots, plan.statistics, sharded, len(workers), program.gathers)
+                plans[table, column] = replace(plan, sharded=sharded, fragments=staged)
+        return plans
 
     def load(self, arrangement: Arrangement, check_interrupt: Callable[[], None], pins: bool = False) -> None:
         task = self._residency.tasks.begin(None, check_interrupt)
@@ -172,6 +205,7 @@ class Cluster:
                 deadline = perf_counter() + most_ms / 1e3
                 query = ClusterQuery(self.members, self._database, workers, by_name, values, evaluator, route, deadline)
                 outcome = query.run(plan.fragments)
+                plan.has_run = True
                 if program.gathers and outcome.gathered_bytes > MOST_GATHERED_BYTES * len(workers):
                     program.gathers, program.plan = False, None
                 return outcome._replace(load_ms=load_ms)
@@ -216,10 +250,15 @@ class Cluster:
                 columns |= {(name, column): merged_statistics(shards, column) for column in need.columns}
             if need.is_sharded:
                 sharded[name] = {column for column in need.columns if shards and is_divided_by(shards, column)}
+                sharded[name] |= set() if need.key is None else {need.key}
         statistics = CopiedStatistics(rows, columns, values)
-        roots = (specialise(each.root, statistics) for each in program.fragments)
-        staged = [
-            StagedFragment(root, distribute(root, statistics, sharded, len(workers), program.gathers)) for root in roots
-        ]
-        plan = program.plan = ClusterPlan(arrangement.key, statistics, names, staged)
+        roots = [specialise(each.root, statistics) for each in program.fragments]
+        staged = _staged(roots, statistics, sharded, len(workers), program.gathers)
+        plan = program.plan = ClusterPlan(arrangement.key, statistics, names, sharded, staged)
         return plan
+
+
+def _staged(
+    roots: Sequence[Node], statistics: CopiedStatistics, sharded: Sharded, partitions: int, gathers: bool
+) -> list[StagedFragment]:
+    return [StagedFragment(root, distribute(root, statistics, sharded, partitions, gathers)) for root in roots]

@@ -27,6 +27,14 @@ class FileSlice(NamedTuple):
     row_groups: tuple[int, int] | None = None
 
 
+class Bucket(NamedTuple):
+    """The rows whose value in `column` hashes to this `number` of `buckets`."""
+
+    column: str
+    number: int
+    buckets: int
+
+
 @dataclass(frozen=True, slots=True)
 class Shard:
     """Some of the rows of one version of `table`, which never change. Without a `scan`, the client sends them."""
@@ -38,6 +46,7 @@ class Shard:
     estimated_rows: int
     scan: FileScan | None = None
     slices: tuple[FileSlice, ...] = ()
+    bucket: Bucket | None = None  # Of the slices' rows.
 
 
 class Pins(NamedTuple):

@@ -18,7 +18,7 @@ from massively_duck.sources.source import FileScan
 # With this many files for each shard, whole files divide evenly enough, and no footer need be read.
 FILES_A_SHARD = 16
 
-# Added files go to the last shard, until it is this many times the size of the average.
+# No shard is to be more than this many times the size of the average, as the last may become when files are added.
 MOST_SKEW = 2.0
 
 Slices = tuple[FileSlice, ...]

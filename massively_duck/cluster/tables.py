@@ -16,9 +16,9 @@ from massively_duck.cluster import tasks
 from massively_duck.cluster.arrow_sql import ArrowSql
 from massively_duck.cluster.dask import Future
 from massively_duck.cluster.members import Members, Worker
-from massively_duck.cluster.messages import FileSlice, Loaded, Pins, Shard
+from massively_duck.cluster.messages import Bucket, FileSlice, Loaded, Pins, Shard
 from massively_duck.cluster.scheduler import Reply, Task
-from massively_duck.cluster.sharding import slice_files, slice_rows, with_added_files
+from massively_duck.cluster.sharding import MOST_SKEW, slice_files, slice_rows, with_added_files
 from massively_duck.machine import HostLimits
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.derived import ColumnTypes, stored_table
@@ -42,6 +42,15 @@ class Need(NamedTuple):
     version: Version
     columns: frozenset[str]
     is_sharded: bool  # Otherwise each worker has all of it.
+    key: str | None = None  # The column whose hash picks a row's shard. With none, a shard is a run of rows.
+
+
+class _Division(NamedTuple):
+    """One way in which a table is held."""
+
+    name: TableName
+    shards: int
+    key: str | None
 
 
 @dataclass(slots=True)
@@ -76,18 +85,18 @@ class Tables:
         self.pins: dict[TableName, frozenset[str]] = {}  # They hold for a table's later shards too.
         self._members, self._database, self._host = members, database, host
         self._lock = threading.RLock()
-        self._spreads: dict[tuple[TableName, int], Spread] = {}  # By the number of shards, the latest used last.
+        self._spreads: dict[_Division, Spread] = {}  # The latest used last.
 
     @property
     def holds_any(self) -> bool:
         return bool(self._spreads)
 
     def knows(self, name: TableName) -> bool:
-        return name in self.pins or any(stored_table(table) == name for table, _ in list(self._spreads))
+        return name in self.pins or any(stored_table(each.name) == name for each in list(self._spreads))
 
     def find(self, need: Need, workers: Sequence[Worker]) -> Spread | None:
         """A copy, which no other thread changes. None unless every worker has its columns."""
-        spread = self._spreads.get(_key(need, workers))
+        spread = self._spreads.get(_division(need, workers))
         if spread is None or spread.version != need.version:
             return None
         spread = replace(spread)
@@ -95,7 +104,7 @@ class Tables:
 
     def missing(self, need: Need, workers: Sequence[Worker]) -> tuple[frozenset[str], float]:
         """The columns that some worker lacks, and the share of the workers that lack any."""
-        spread = self._spreads.get(_key(need, workers))
+        spread = self._spreads.get(_division(need, workers))
         if spread is None or spread.version != need.version:
             return need.columns, 1.0
         lacking = [spread.lacks(home, need.columns) for home in spread.homes(workers)]
@@ -103,7 +112,7 @@ class Tables:
         return frozenset[str]().union(*filter(None, lacking)), share
 
     def load(self, needs: Sequence[Need], workers: Sequence[Worker], task: LoadTask, pins: bool = False) -> None:
-        """Returns once the workers have loaded all that they lack, which they do side by side."""
+        """Returns once the workers have loaded all that they lack, side by side. Uneven shards by key are dropped."""
         spreads = [self._spread(need, workers) for need in needs]
         calls = [
             (spread, home, call)
@@ -127,13 +136,16 @@ class Tables:
             if pins:
                 self.pins[need.source.name] = need.columns.union(self.pins.get(need.source.name, ()))
             if found := self.find(need, workers):
-                need.source.adopt(need.version, sum(shard.rows for shard in found.reported(workers)))
+                rows = [shard.rows for shard in found.reported(workers)]
+                need.source.adopt(need.version, sum(rows))
+                if need.key is not None and max(rows) > MOST_SKEW * sum(rows) / len(rows):
+                    self._drop([_division(need, workers)])
 
     def distrust(self, names: Collection[TableName]) -> None:
         """Has the next load ask the workers again for all of these tables."""
         with self._lock:
-            for (name, _), spread in self._spreads.items():
-                if name in names:
+            for division, spread in self._spreads.items():
+                if division.name in names:
                     spread.held = {}
 
     def forget(self, name: TableName | None) -> Reply | None:
@@ -144,17 +156,21 @@ class Tables:
     def drop(self, name: TableName | None) -> Reply | None:
         """As `forget`, but pins stay."""
         with self._lock:
-            keys = [key for key in self._spreads if name in (None, key[0], stored_table(key[0]))]
-            return self._free([shard.name for key in keys for shard in self._spreads.pop(key).shards])
+            return self._drop([each for each in self._spreads if name in (None, each.name, stored_table(each.name))])
+
+    def _drop(self, divisions: Sequence[_Division]) -> Reply | None:
+        with self._lock:
+            spreads = [self._spreads.pop(each) for each in divisions if each in self._spreads]
+            return self._free([shard.name for spread in spreads for shard in spread.shards])
 
     def _spread(self, need: Need, workers: Sequence[Worker]) -> Spread:
-        key = _key(need, workers)
+        key = _division(need, workers)
         with self._lock:
             before = self._shards()
             spread = known = self._spreads.pop(key, None)
             try:
                 if spread is None or spread.version != need.version:
-                    spread = Spread(need.version, self._divide(need, key[1], known), known.held if known else {})
+                    spread = Spread(need.version, self._divide(need, key.shards, known), known.held if known else {})
                 self._drop_outdated(key, need.version)
                 self._spreads[key] = spread
             finally:
@@ -165,12 +181,13 @@ class Tables:
             spread.held = {home: loaded for home, loaded in spread.held.items() if home in homes}
             return spread
 
-    def _drop_outdated(self, key: tuple[TableName, int], version: Version) -> None:
-        """A table may be both copied and sharded, but not in two versions, nor for two numbers of partitions."""
-        for (name, count), other in list(self._spreads.items()):
-            if name == key[0] and (other.version.lineage != version.lineage or 1 not in (count, key[1])):
-                del self._spreads[name, count]
-        for oldest in [each for each in self._spreads if each[0] not in self.pins][:-MOST_TABLES]:
+    def _drop_outdated(self, key: _Division, version: Version) -> None:
+        """A table may be held in several ways, but not in two versions, nor for two numbers of partitions."""
+        for held, other in list(self._spreads.items()):
+            is_old = other.version != version if held.key is not None else other.version.lineage != version.lineage
+            if held.name == key.name and (is_old or len({held.shards, key.shards} - {1}) > 1):
+                del self._spreads[held]
+        for oldest in [each for each in self._spreads if each.name not in self.pins][:-MOST_TABLES]:
             del self._spreads[oldest]
 
     def _shards(self) -> set[TableName]:
@@ -184,8 +201,13 @@ class Tables:
         def shard(slices: tuple[FileSlice, ...] = ()) -> Shard:
             return replace(blank, name=TableName("shard", str(next(_serials)), source.name.table), slices=slices)
 
+        if scan is None and need.key is not None:
+            raise SourceChanged(f"{source.label} has changed.")
         if scan is None:
             return [shard() for _ in range(count)]
+        if need.key is not None:
+            whole, label = (FileSlice(0, len(scan.files) - 1),), f"{source.label} by {need.key}"
+            return [replace(shard(whole), label=label, bucket=Bucket(need.key, at, count)) for at in range(count)]
         old = known.shards if known is not None and need.version.extends(known.version) else []
         if old and old[-1].scan and (grown := with_added_files([each.slices for each in old], old[-1].scan, scan)):
             return [*old[:-1], shard(grown)]
@@ -201,7 +223,7 @@ class Tables:
         if wanted and spread.shards[0].scan is None:
             read = _read(need, frozenset[str]().union(*wanted.values()), task, int(self._host.memory * SENT_SHARE))
             parts = slice_rows(read, len(spread.shards))
-        pinned = self.pins.get(need.source.name, frozenset()) if need.is_sharded else frozenset()
+        pinned = self.pins.get(need.source.name, frozenset()) if need.is_sharded and need.key is None else frozenset()
         for home, columns in wanted.items():
             members, address, rows = self._members, home[1], parts[homes[home]]
             sent = (
@@ -220,8 +242,8 @@ class Tables:
         return None
 
 
-def _key(need: Need, workers: Sequence[Worker]) -> tuple[TableName, int]:
-    return need.source.name, len(workers) if need.is_sharded else 1
+def _division(need: Need, workers: Sequence[Worker]) -> _Division:
+    return _Division(need.source.name, len(workers) if need.is_sharded else 1, need.key)
 
 
 def _files_still_hold(need: Need) -> bool:

@@ -6,12 +6,13 @@ import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from massively_duck.cluster.cluster import Arrangement, Cluster, ClusterPlan, ClusterProgram
+from massively_duck.cluster.cluster import MOST_SHARD_ROWS, Arrangement, Cluster, ClusterPlan, ClusterProgram
 from massively_duck.cluster.planning.stages import describe_stages
 from massively_duck.cluster.tables import Need
 from massively_duck.engine.faults import without_traceback
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.routing.choice import LOAD_MARGIN, WORDING, is_doubted
+from massively_duck.routing.cluster_keys import KeyChooser
 from massively_duck.routing.cost.cluster import ROUND_MS, TASK_MS, cluster_ms, load_ms
 from massively_duck.routing.cost.estimate import CostEstimate, MissingColumns
 from massively_duck.routing.credits import LoadCredits
@@ -19,7 +20,7 @@ from massively_duck.routing.decision import CLUSTER, DUCKDB, KERNEL, ZONEMAP, De
 from massively_duck.routing.payback import LEVERAGE, more_runs
 from massively_duck.routing.prepared import Prepared
 from massively_duck.routing.query import PlannedQuery
-from massively_duck.routing.router import Router
+from massively_duck.routing.router import Router, job_of
 
 
 class ClusterChoice(NamedTuple):
@@ -52,6 +53,7 @@ class ClusterRouter:
         self._programs: weakref.WeakKeyDictionary[Prepared, ClusterProgram] = weakref.WeakKeyDictionary()
         self._priced: weakref.WeakKeyDictionary[Prepared, _Priced] = weakref.WeakKeyDictionary()
         self._credits = LoadCredits(router.engine.residency.loading)  # The client's own columns have other accounts.
+        self.keys = KeyChooser(cluster, self._credits)
 
     def program(self, prepared: Prepared) -> ClusterProgram:
         if (program := self._programs.get(prepared)) is None:
@@ -67,7 +69,7 @@ class ClusterRouter:
         if query.route == ZONEMAP or (duckdb_ms < ROUND_MS + TASK_MS and not is_requested):
             return None
         versions = dict(zip(prepared.columns, estimate.conditions.versions, strict=True))
-        arrangement = self.cluster.arrange(prepared.columns, query.sources, versions)
+        arrangement = self.cluster.arrange(prepared.columns, query.sources, versions, self.program(prepared).shard_key)
         try:
             priced = self.price(query, arrangement, estimate)
         except NotAccelerated:
@@ -104,6 +106,19 @@ class ClusterRouter:
             steps = [describe_stages(each.stages, len(arrangement.workers)) for each in plan.fragments]
             known = self._priced[query.prepared] = _Priced(plan, ms, steps)
         return known
+
+    def check(self, query: PlannedQuery, estimate: CostEstimate, *, waits: bool) -> bool:
+        """Raises the `NotAccelerated` that the workers are expected to meet, before they load anything.
+
+        Unless it `waits`, it is False until the answer has come. No one engine could judge the very largest tables.
+        """
+        engine, job = self.router.engine, job_of(query, estimate, KERNEL)
+        rows = max(query.sources[name].estimated_rows() for name in query.prepared.columns)
+        if rows > MOST_SHARD_ROWS or not engine.device.runs_kernels:
+            return True
+        if waits:
+            engine.predict(job, query.sources)
+        return waits or engine.predict_later(job, query.sources)
 
     def settle(self, choice: ClusterChoice) -> None:
         """Credits the missing tables with what DuckDB's answer forgoes, or spends their credit on a load."""

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from functools import partial
+from contextlib import suppress
 from time import perf_counter
 
 import duckdb
 
+from massively_duck.cluster.cluster import Arrangement, ClusterProgram
 from massively_duck.engine.outcome import INTERPRETED
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.routing.choice import Choice
+from massively_duck.routing.choice import UNCHECKED_WORDING, Choice
 from massively_duck.routing.cluster_choice import ClusterChoice, ClusterRouter
 from massively_duck.routing.cost.estimate import CostEstimate
 from massively_duck.routing.decision import CLUSTER, DUCKDB, KERNEL, Decision
@@ -18,6 +19,7 @@ from massively_duck.routing.learning import Observation
 from massively_duck.routing.query import PlannedQuery
 from massively_duck.routing.router import undecided
 from massively_duck.session.execution import Execution, ExecutionResult, observe
+from massively_duck.sources.source import SourceChanged
 
 # Under `auto` the workers are given so many times DuckDB's estimate, and this time beyond. They may have other work.
 PATIENCE, LEAST_PATIENCE_MS = 4.0, 2000.0
@@ -65,8 +67,8 @@ class ClusterExecution:
         try:
             if choice is not None and estimate is not None and choice.route == KERNEL:
                 return self._run(choice, estimate)
-            if choice is not None:
-                _prefetch(self._router, self._query, choice)
+            if choice is not None and estimate is not None:
+                _prefetch(self._router, self._query, estimate, choice, self._decision)
         except duckdb.InterruptException:
             raise
         except Exception as error:
@@ -81,28 +83,46 @@ class ClusterExecution:
         router, query, decision = self._router, self._query, self._decision
         cluster, prepared = router.cluster, query.prepared
         versions = {name: query.sources[name].prove(columns) for name, columns in prepared.columns.items()}
-        arrange = partial(cluster.arrange, prepared.columns, query.sources, versions)
+        program = router.program(prepared)
+
+        def arrange() -> Arrangement:
+            return cluster.arrange(prepared.columns, query.sources, versions, program.shard_key)
+
+        if choice.missing:
+            router.check(query, estimate, waits=True)
+        keying_ms = 0.0 if choice.missing else self._shard_by_key(program, choice.arrangement, estimate)
         may_load, started = choice.reason == "requested" or bool(choice.missing), perf_counter()
         was_disturbed = self._may_be_disturbed()
         most_ms = LEAST_PATIENCE_MS + PATIENCE * decision.estimates_ms[DUCKDB] if query.route == "auto" else math.inf
-        program = router.program(prepared)
         outcome = cluster.run(program, arrange, query.values, query.evaluator, query.route, may_load, most_ms)
-        decision.load_ms, decision.workers = outcome.load_ms, outcome.workers
+        decision.load_ms, decision.workers = outcome.load_ms + keying_ms, outcome.workers
         for report in outcome.reports:
             for name in _SUMMED:
                 setattr(decision, name, getattr(decision, name) + getattr(report, name))
             if report.tier is not None and decision.tier != INTERPRETED:
                 decision.tier = report.tier
         decision.bytes_exchanged = sum(report.bytes_received for report in outcome.reports)
-        priced = router.price(query, arrange(), estimate) if outcome.load_ms else None
+        priced = router.price(query, arrange(), estimate) if decision.load_ms else None
         decision.steps = priced.steps if priced else decision.steps
         prepared.program.failure = None
         router.settle(choice)
         router.router.allowance.earn(choice.saving_ms)
-        if not (outcome.load_ms or decision.compile_ms or was_disturbed):
+        if not (decision.load_ms or decision.compile_ms or was_disturbed):
             ratio = (perf_counter() - started) * 1e3 / choice.model_ms
             router.router.learner.corrections.observe(prepared.feedback, CLUSTER, ratio)
         return ExecutionResult(decision, list(outcome.tables))
+
+    def _shard_by_key(self, program: ClusterProgram, arrangement: Arrangement, estimate: CostEstimate) -> float:
+        """Returns the time that a named route waited. If the load fails, the query goes on repartitioning."""
+        router, query, started = self._router, self._query, perf_counter()
+        if (need := router.keys.due(query, program, arrangement, estimate.conditions)) is None:
+            return 0.0
+        if query.route != KERNEL:
+            router.cluster.load_later(need, arrangement.workers, lambda _: None)
+            return 0.0
+        with suppress(NotAccelerated, SourceChanged):
+            router.cluster.load(Arrangement(arrangement.workers, [need]), query.evaluator.check_interrupt)
+        return (perf_counter() - started) * 1e3
 
     def _may_be_disturbed(self) -> bool:
         """Workers that load or compile may share the client's cores."""
@@ -131,7 +151,7 @@ def observe_on_cluster(router: ClusterRouter, query: PlannedQuery, duckdb_ms: fl
         if choice.route == KERNEL:
             choice = choice._replace(reason="loading" if choice.missing else "first_run")
             decision.fall_back(NotAccelerated(choice.reason, "DuckDB had begun before the statement was planned."))
-        _prefetch(router, query, choice)
+        _prefetch(router, query, estimate, choice, decision)
     except Exception as error:
         decision.fall_back(router.router.engine.faults.refusal(error))
     return decision
@@ -152,8 +172,17 @@ def explain_on_cluster(router: ClusterRouter, query: PlannedQuery) -> Decision:
     return decision
 
 
-def _prefetch(router: ClusterRouter, query: PlannedQuery, choice: ClusterChoice) -> None:
+def _prefetch(
+    router: ClusterRouter, query: PlannedQuery, estimate: CostEstimate, choice: ClusterChoice, decision: Decision
+) -> None:
     engine, program, started = router.router.engine, query.prepared.program, perf_counter()
+    if choice.reason == "loading" and not router.check(query, estimate, waits=False):
+        choice = choice._replace(reason="not_resident")
+        decision.reason, decision.wording, decision.queries_until_load = (
+            choice.reason,
+            UNCHECKED_WORDING[choice.reason],
+            1,
+        )
     router.settle(choice)
     for need in choice.lacking if choice.reason == "loading" else ():
         if need.source.background and not engine.residency.loading(need.source.name):

@@ -7,6 +7,11 @@ import pyarrow as pa
 import pytest
 
 from massively_duck.cluster.exchange import concatenated, narrowed, split, widened
+from massively_duck.cluster.messages import Shard
+from massively_duck.cluster.worker.sources import ONLY_VERSION, ShardSource
+from massively_duck.plan.names import TableName
+from massively_duck.plan.types import SqlType
+from tests.storage.test_encoding_on_device import as_on_a_gpu, facts, spy  # noqa: F401
 
 WIDE = pa.decimal128(38, 0)
 
@@ -34,3 +39,20 @@ def test_a_key_picks_the_same_partition_in_any_width():
 @pytest.mark.parametrize("stride", [1, 4, 1000, 86_400_000_000, 2**32, 2**48])
 def test_keys_at_any_stride_are_divided_evenly(stride):
     assert all(1800 < len(part) < 2200 for part in partitions_of(pa.array(np.arange(8000) * stride), 4))
+
+
+@pytest.mark.parametrize("device", ["emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_gpu_encodes_narrow_columns_as_it_would_the_wide_ones(as_on_a_gpu, monkeypatch):  # noqa: F811
+    kinds = {f"c{bits}": SqlType("DECIMAL", 38, 0) for bits in (7, 15, 31, 63)}
+    values = {name: [None, *(2 ** int(name[1:]) * n // 1001 for n in range(-999, 1000))] for name in kinds}
+    wide = pa.table({name: pa.array(each, WIDE) for name, each in values.items()})
+    narrow = pa.table({name: narrowed(wide[name].chunk(0)) for name in kinds})
+    name, encoded = TableName("", "", "t"), spy(monkeypatch, "integers")
+
+    def loaded(rows, with_kernel):
+        store, source = as_on_a_gpu(with_kernel), ShardSource(Shard(name, name, "t", kinds, len(rows)), None, rows)
+        columns = store.load(source, ONLY_VERSION, list(kinds), lambda: None).columns
+        return {name: facts(column, store.device) for name, column in columns.items()}
+
+    assert loaded(narrow, True) == loaded(wide, False)
+    assert len(encoded) == len(kinds)

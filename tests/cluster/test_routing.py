@@ -4,7 +4,7 @@ import pytest
 
 from massively_duck.cluster import cluster
 from massively_duck.cluster.planning import distribute, selection
-from massively_duck.routing import feedback
+from massively_duck.routing import cluster_keys, feedback
 from massively_duck.routing.cost import rates
 from massively_duck.session import cluster_execution
 from tests.cluster import on_workers
@@ -58,6 +58,57 @@ def test_groups_that_were_expected_to_be_few_are_repartitioned_from_then_on(pair
     assert pair.check(sql).bytes_exchanged > 0
 
 
+@pytest.fixture
+def keyed(as_if_large, monkeypatch, tmp_path):
+    """Writes a file of a folder. `k` has many values, and so has `hot`, though most rows share one."""
+    monkeypatch.setattr(cluster_keys, "FEWEST_MOVED_BYTES", 0)
+
+    def write(pair, number):
+        rows = f"select i, nullif(hash(i, {number}) % 5000, 7) as k, if(i % 10 = 0, k, 0) as hot from range(30000) r(i)"
+        pair.plain.execute(f"copy ({rows}) to '{tmp_path}/{number}.parquet' (row_group_size 2048)").fetchall()
+        return f"'{tmp_path}/*.parquet'"
+
+    return write
+
+
+def test_a_file_that_is_repartitioned_again_is_sharded_by_that_key_until_it_changes(pair, keyed):
+    for number in range(2):
+        files = keyed(pair, number)
+        sql = f"select k, sum(i), count(distinct hot) from {files} group by k"
+        assert [pair.check(sql).bytes_exchanged > 0 for _ in range(3)] == [True, False, False]
+        assert pair.ours.resident().filter("\"table\" like '% by k'").count("*").fetchall() == [(3 * WORKERS,)]
+    # Another query finds those shards, but not one that can tell the order of the rows, nor one whose key is skewed.
+    assert [pair.check(f"select k, max(i) from {files} group by k").bytes_exchanged for _ in range(2)][1] == 0
+    for sql in (
+        f"select i, k, row_number() over (partition by k order by hot, i) from {files}",
+        f"select hot, count(*), sum(i) from {files} group by hot",
+    ):
+        assert all(pair.check(sql).bytes_exchanged for _ in range(3))
+    assert not pair.ours.resident().filter("\"table\" like '% by hot'").fetchall()
+
+
+def test_under_auto_shards_by_key_load_in_the_background(open_pair, keyed, monkeypatch):
+    pair = open_pair("auto")
+    monkeypatch.setattr(cluster_keys, "FEWEST_THREADS", 1)
+    sql = slow_query(pair, None, monkeypatch, f"select k, sum(i) from {keyed(pair, 0)} group by k")
+    assert on_the_cluster(pair, sql).bytes_exchanged
+    assert eventually(lambda: not (decision := on_the_cluster(pair, sql)).bytes_exchanged and decision).load_ms == 0
+
+
+@pytest.mark.parametrize("route", ["kernel", "auto"])
+def test_nothing_is_loaded_for_a_query_that_would_be_declined(open_pair, keyed, monkeypatch, route):
+    pair = open_pair(route)
+    files = keyed(pair, 0)
+    sql = slow_query(
+        pair,
+        None,
+        monkeypatch,
+        f"select count(*), max(n) from (select count(*) n from {files} group by exp(i / 9e3 + k / 9e3))",
+    )
+    eventually(lambda: pair.check(sql, "duckdb").reason == "inexact_function", seconds=10)
+    assert pair.ours.resident().fetchall() == []
+
+
 def test_a_window_that_keeps_the_order_of_the_table_stays_local(pair):
     pair.run("create table t as select hash(i) % 100 as v from range(3000) r(i)")
     assert pair.check("select v, sum(v) over () from t").workers is None
@@ -72,11 +123,13 @@ def test_a_small_query_stays_local(open_pair):
     assert pair.ours.resident().filter("worker is not null").fetchall() == []
 
 
-def slow_query(pair, tmp_path, monkeypatch):
+def slow_query(pair, tmp_path, monkeypatch, sql=None):
     """Its local routes are taken to need five seconds, and its load ten."""
-    pair.plain.execute(f"copy (select i % 7 as k from range(30000) r(i)) to '{tmp_path}/t.parquet'").fetchall()
+    if sql is None:
+        pair.plain.execute(f"copy (select i % 7 as k from range(30000) r(i)) to '{tmp_path}/t.parquet'").fetchall()
+        sql = f"select k, count(*) from '{tmp_path}/t.parquet' group by k"
     router = pair.ours._session.database.router
-    sql, estimate = f"select k, count(*) from '{tmp_path}/t.parquet' group by k", router.estimate
+    estimate = router.estimate
 
     def with_slow_local_routes(query):
         found = estimate(query)

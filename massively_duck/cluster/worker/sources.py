@@ -12,7 +12,7 @@ from massively_duck.cluster.arrow_sql import ArrowSql
 from massively_duck.cluster.messages import FileSlice, Shard
 from massively_duck.cluster.reasons import NOT_HELD
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.plan.names import TableName
+from massively_duck.plan.names import TableName, quote_name
 from massively_duck.plan.types import SqlType
 from massively_duck.sources.export import Export, declining_if_unreadable, set_up_for_export
 from massively_duck.sources.file_stamp import stamp_of
@@ -81,6 +81,9 @@ class ShardSource:
             # DuckDB skips files and row groups for each of these conditions, but not for their disjunction.
             conditions = list(map(_condition, self._shard.slices)) or ["false"]
             rows = " UNION ALL ".join(f"SELECT {scan.items} FROM {scan.from_item} WHERE {each}" for each in conditions)
+            if bucket := self._shard.bucket:
+                hashed = f"(hash({quote_name(bucket.column)}) >> 32) % {bucket.buckets}"
+                rows = f"FROM ({rows}) WHERE {hashed} = {bucket.number}"
             with (
                 selection.settings_on(cursor, is_ours=True),
                 closing(Export(cursor, selection.sql(f"({rows})", self.columns), self.label)) as export,

@@ -55,7 +55,8 @@ def load_ms(need: Need, columns: frozenset[str], arrangement: Arrangement, condi
     source, workers = need.source, set(arrangement.workers)
     rows, is_sent = source.estimated_rows(), source.kind not in ("parquet", "csv")
     if not is_sent:
-        threads = sum(each.threads for each in workers) if need.is_sharded else min(each.threads for each in workers)
+        is_divided = need.is_sharded and need.key is None  # For a shard by key, a worker reads every row.
+        threads = sum(each.threads for each in workers) if is_divided else min(each.threads for each in workers)
         conditions = conditions._replace(threads=threads)
     reading_ms = fixed_load_ms(source, rows, conditions) + sum(
         column_load_ms(source, c, rows, conditions) for c in columns
