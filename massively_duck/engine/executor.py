@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any
 from weakref import WeakKeyDictionary
 
 from massively_duck.devices.device import Device
@@ -33,7 +32,6 @@ class Executor:
         self.device = device
         self._trace = os.environ.get("MASSIVELY_DUCK_TRACE", "0") not in ("", "0")
         self.interpreter = Interpreter(device)
-        self.running: set[Any] = set()  # The queries' runs that have begun and not ended.
         self._idle: list[Lease] = []
         self._copy_streams: list[CopyStream] = []  # Idle ones. Making a GPU's stream takes longer than reading a zone.
         self.value_tables = ValueTableCache()

@@ -28,31 +28,17 @@ class QueryRun:
     """Making one queues the first kernels. The caller may then do other work, and must `finish` or `abandon` it."""
 
     def __init__(self, executor: Executor, job: Job, tables: Tables, waits: bool) -> None:
-        self.was_crowded = False  # Another run shared the device and the GIL with it.
         self._outcomes: list[Outcome] = []
         self._steps = _run(executor, job, tables, waits, self._outcomes)
-        self._running = running = executor.running
-        running.add(self)
-        if len(running) > 1:
-            for run in running.copy():
-                run.was_crowded = True
-        try:
-            next(self._steps, None)
-        except BaseException:
-            running.discard(self)
-            raise
+        next(self._steps, None)
 
     def finish(self) -> list[Outcome]:
-        try:
-            for _ in self._steps:
-                pass
-        finally:
-            self._running.discard(self)
+        for _ in self._steps:
+            pass
         return self._outcomes
 
     def abandon(self) -> None:
         """Stops any kernels that still run."""
-        self._running.discard(self)
         self._steps.close()
 
 

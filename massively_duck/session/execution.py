@@ -119,7 +119,7 @@ class Execution:
         decision.rows_on_device = type(tables[0]) is DeviceRows
         decision.steps = self._job.program.steps(self._job.by_zones)
         observation: Observation = decision.observation
-        if run.was_crowded or self._router.engine.prefetcher.is_busy:
+        if self._router.engine.prefetcher.is_busy:
             observation.is_undisturbed = False
         if observation.choice.forgone_ms or decision.load_ms:
             self._prefetch_after_run(observation.estimate, observation.choice)

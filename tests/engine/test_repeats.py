@@ -1,4 +1,4 @@
-"""What is not done again when a statement comes again, and what is not learned from it."""
+"""What is not done again when a statement comes again."""
 
 import threading
 
@@ -64,14 +64,6 @@ def test_a_plan_returns_to_the_workspace_in_which_it_was_set_up(pair, monkeypatc
     for sql in (other, QUERY, other):
         pair.check(sql)
     assert not buffers
-
-
-def test_runs_that_overlap_count_as_disturbed(pair, monkeypatch):
-    pair.check(QUERY)
-    learned = calls_of(monkeypatch, pair.ours._router.learner, "learn")
-    beside_a_run(pair, monkeypatch, QUERY)
-    pair.check(QUERY)
-    assert [observation.is_undisturbed for _, observation, _ in learned] == [False, False, True]
 
 
 @pytest.mark.parametrize("key", ["near", "sparse"])

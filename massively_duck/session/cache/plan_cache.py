@@ -9,9 +9,9 @@
 A variant serves only while its assumptions on files, frames and functions hold. Nothing else is invalidated: a key
 that no longer comes is forgotten when its map is full.
 
-A literal is lifted once it has varied, or at first sight if it is a long list. It is *proven* once two statements that
-differ in its value, and in no literal that is not lifted, have been bound to the same plan. A statement skips the bind
-only if it differs from one that was bound in proven literals alone.
+A literal is lifted once it has varied, or at first sight if it is a long list or a parameter's value. It is *proven*
+once two statements that differ in its value, and in no literal that is not lifted, have been bound to the same plan.
+A statement skips the bind only if it differs from one that was bound in proven literals alone.
 """
 
 from __future__ import annotations
@@ -98,9 +98,9 @@ class Template:
     has_lifted: bool = False
     agreements: Recent[Hashable, _Agreement] = field(default_factory=lambda: Recent(_MOST_FOR_ONE))
 
-    def observe(self, literals: tuple[str, ...]) -> None:
-        pairs = enumerate(zip(literals, self.first, strict=True))
-        varying = {slot for slot, (new, old) in pairs if new != old or _is_long_list(new)}
+    def observe(self, statement: Statement) -> None:
+        pairs, written = enumerate(zip(statement.literals, self.first, strict=True)), statement.source or statement.text
+        varying = {slot for slot, (new, old) in pairs if new != old or _is_long_list(new) or new not in written}
         lifted = tuple(sorted((varying | set(self.lifted)) - self.refused))
         if lifted != self.lifted:
             self.lifted, self.has_lifted = lifted, False
@@ -198,7 +198,7 @@ class PlanCache(Generic[P]):
         """Binds the statement, and keeps what is learnt. Raises `NotAccelerated`."""
         key = _template_key(statement)
         template = self._templates.get(key) or self._templates.keep(key, Template(statement.literals))
-        template.observe(statement.literals)
+        template.observe(statement)
         lifter = Lifter(statement, binder)
         try:
             return self._generic(statement, template, lifter, binder) or self._own(statement, template, lifter, binder)

@@ -26,8 +26,6 @@ MOST_NAMES = 4096
 # Nearly every query has aggregates and operators, and asking about one takes as long as a small query does. So they
 # are confirmed after a foreign statement, such as LOAD, and otherwise only this often.
 CONFIRMATION_LASTS_S = 1.0
-# Finding that no other connection has been opened takes as long as asking about three names.
-_MOST_ASKED_AGAIN = 2
 
 _COMMON = frozenset([*AGGREGATES, *(name for name in BUILT_IN if not name.isidentifier())])
 _CALLED = re.compile(r'"qname":\{"path":\["system","main",("(?:[^"\\]|\\.)*+")\]')
@@ -90,7 +88,7 @@ class Overloads:
             for name in seen
             if name not in _COMMON or now - self._confirmed.setdefault(name, now) >= CONFIRMATION_LASTS_S
         ]
-        alone = solitude() if len(due) > _MOST_ASKED_AGAIN else None
+        alone = solitude() if due else None
         for name in due:
             if alone is None or self._confirmed_alone.get(name) != (alone, seen[name]):
                 if _signatures(connection, name) != seen[name]:
