@@ -47,7 +47,7 @@ class Observation:
     estimate: CostEstimate
     choice: Choice
     started: float  # By `perf_counter`, once the columns were proved fresh.
-    is_undisturbed: bool  # No load or compilation shared its time.
+    is_undisturbed: bool  # No load, compilation or longer query shared its time.
     is_first: bool = False  # It set up its kernels' launches.
 
 
@@ -120,7 +120,7 @@ class Learner:
                 feedback.unsampled_runs += 1
                 return
             self._allowance.charge(share * (elapsed_ms - decision.load_ms) - observed_ms)
-            spent_ms = self._observe(observation, decision, route, observed_ms, spent_ms)
+            spent_ms = self._observe(observation, decision, route, observed_ms, spent_ms, share)
         runs = 1
         if route != DUCKDB:
             runs, feedback.unsampled_runs = 1 + feedback.unsampled_runs, 0
@@ -133,7 +133,13 @@ class Learner:
         self.calibrator.measure_if_due(self._query_ms)
 
     def _observe(
-        self, observation: Observation, decision: Decision, route: str, observed_ms: float, expected_ms: float
+        self,
+        observation: Observation,
+        decision: Decision,
+        route: str,
+        observed_ms: float,
+        expected_ms: float,
+        share: float,
     ) -> float:
         """Corrects the estimate of a route or of the interpreted tier. Returns the time that the run counts as."""
         estimate, feedback = observation.estimate, observation.prepared.feedback
@@ -152,7 +158,7 @@ class Learner:
         if not is_undisturbed:
             # Waits for the GIL add any amount of time, so only work done without it can show the estimate too low.
             counted_ms = max(observed_ms / CROWDING, min(observed_ms, expected_ms))
-            unhindered_ms = observed_ms - GIL_WAITS_MS if route == DUCKDB else decision.kernel_ms
+            unhindered_ms = observed_ms - GIL_WAITS_MS if route == DUCKDB else share * decision.kernel_ms
             observed_ms = max(unhindered_ms / CROWDING, min(observed_ms, expected_ms))
             is_telling = observed_ms != expected_ms or (route == DUCKDB and decision.reason == "retry")
         if is_telling:

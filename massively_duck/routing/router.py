@@ -42,6 +42,7 @@ class Router:
 
     def __init__(self, engine: Engine, decision_log: Path | None, host: HostLimits) -> None:
         self.engine = engine
+        self.executions: set[object] = set()  # The queries that are loading or running now.
         self.allowance = PlanningAllowance(engine.residency.generation, host)
         self.learner = learner = Learner(engine, self.allowance)
         self._chooser = Chooser(learner.corrections, learner.load_credits, learner.compile_credits, learner.funds)

@@ -80,16 +80,17 @@ class Execution:
         self._refusal: NotAccelerated | None = None
         self._run: QueryRun | None = None
         try:
-            self._start()
-        except duckdb.InterruptException:
+            router.executions.add(self)
+            self._start_or_fall_back()
+        except BaseException:
+            router.executions.discard(self)
             raise
-        except Exception as error:
-            self._fall_back(error)
 
     def __enter__(self) -> Execution:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._router.executions.discard(self)
         if self._run is not None:
             self._run.abandon()
 
@@ -119,11 +120,19 @@ class Execution:
         decision.rows_on_device = type(tables[0]) is DeviceRows
         decision.steps = self._job.program.steps(self._job.by_zones)
         observation: Observation = decision.observation
-        if self._router.engine.prefetcher.is_busy:
+        if len(self._router.executions) > 1 or self._router.engine.prefetcher.is_busy:
             observation.is_undisturbed = False
         if observation.choice.forgone_ms or decision.load_ms:
             self._prefetch_after_run(observation.estimate, observation.choice)
         return ExecutionResult(decision, tables)
+
+    def _start_or_fall_back(self) -> None:
+        try:
+            self._start()
+        except duckdb.InterruptException:
+            raise
+        except Exception as error:
+            self._fall_back(error)
 
     def _start(self) -> None:
         router, query, decision = self._router, self._query, self._decision

@@ -8,6 +8,7 @@ from massively_duck.engine import fragment_run
 from massively_duck.engine.fragment_run import FragmentRun
 from massively_duck.physical import variants
 from massively_duck.routing.cost import recent_estimates
+from massively_duck.session.cache import plan_cache
 from massively_duck.session.results import arrow_scan
 from tests.oracle import Pair
 
@@ -64,6 +65,22 @@ def test_a_plan_returns_to_the_workspace_in_which_it_was_set_up(pair, monkeypatc
     for sql in (other, QUERY, other):
         pair.check(sql)
     assert not buffers
+
+
+def test_a_run_within_a_longer_query_counts_as_disturbed(pair, monkeypatch):
+    pair.check(QUERY)
+    learned = calls_of(monkeypatch, pair.ours._router.learner, "learn")
+    beside_a_run(pair, monkeypatch, QUERY)
+    assert [observation.is_undisturbed for _, observation, *_ in learned] == [False, True]
+
+
+def test_a_statement_with_markers_is_planned_once(pair, monkeypatch):
+    plans = calls_of(monkeypatch, plan_cache, "plan_query")
+    for values in ([1, 300], [2, 300], [2, 400], [3, 500]):
+        sql = "select k, sum(i) from t where k > ? and i > ? group by k order by k"
+        assert pair.ours.execute(sql, values).fetchall() == pair.plain.execute(sql, values).fetchall()
+        assert pair.ours.last_decision.route == "kernel"
+    assert len(plans) == 1
 
 
 @pytest.mark.parametrize("key", ["near", "sparse"])
