@@ -1,12 +1,14 @@
 """When a query goes to the cluster, and how its rows move there."""
 
+import math
+
 import pytest
 
 from massively_duck.cluster import cluster
 from massively_duck.cluster.planning import distribute, selection
 from massively_duck.routing import cluster_keys, feedback
 from massively_duck.routing.cost import rates
-from massively_duck.session import cluster_execution
+from massively_duck.session import cluster_execution, obstacles
 from tests.cluster import on_workers
 from tests.cluster.conftest import WORKERS, eventually
 
@@ -139,6 +141,7 @@ def slow_query(pair, tmp_path, monkeypatch, sql=None):
 
     monkeypatch.setattr(router, "estimate", with_slow_local_routes)
     monkeypatch.setattr(rates, "LOAD_MS", 10_000.0 / router.learner.calibrator.rates.fixed_slowdown)
+    monkeypatch.setattr(obstacles, "MOST_OVERHEAD_MS", math.inf)  # Or a stall would have it timed as it really is.
     pair.ours.explain(sql)  # It is too quick to be planned otherwise.
     return sql
 
