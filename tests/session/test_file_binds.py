@@ -42,6 +42,12 @@ def test_a_subquery_is_still_named_after_its_own_text(pair):
     pair.check("select (select min(v) from sales), sum(v) from sales", "kernel")
 
 
+@pytest.mark.parametrize("names", ["a, a", "v"])
+def test_aliases_that_make_two_columns_alike_give_duckdbs_error(pair, path, names):
+    with pytest.raises(duckdb.BinderException, match="duplicate column name"):
+        pair.ours.execute(f"select count(*) from '{path}' t({names})")
+
+
 def test_files_that_may_no_longer_be_read_give_duckdbs_error(pair):
     pair.run("set enable_external_access = false")
     for sql in ("select max(v) from sales", "select min(v) from sales"):

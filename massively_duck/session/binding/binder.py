@@ -174,7 +174,9 @@ class SessionBinder:
             reject_leaked_names(session, query.sql, placeholders.inlined, plan_json, bool(placeholders.providers))
         if not self.database.freshness.is_private or session.overloads.were_created:
             self._signatures = {**signatures_of(session, overloads.called_in(plan_json)), **self._signatures}
-        if placeholders.file_scans and not (placeholders.frames or placeholders.reads_relation):
+        if placeholders.file_scans and not (
+            placeholders.frames or placeholders.reads_relation or placeholders.renames_columns
+        ):
             self._over_files = {**self._over_files, text: bound}
         return bound
 

@@ -49,9 +49,9 @@ class Placeholders:
     def __init__(self, session: Session, names: Names, handles: Mapping[str, str] | None = None) -> None:
         self.providers: list[TableProvider] = []
         self.file_versions: dict[Files, Version] = {}
-        self.file_scans: dict[
-            str, Hashable
-        ] = {}  # Each path and view over files, in lower case, and what it stood for.
+        # Each path and view over files, in lower case, and what it stood for.
+        self.file_scans: dict[str, Hashable] = {}
+        self.renames_columns = False  # A file's name then refuses the duplicates that a subquery renames.
         self.held: list[object] = []
         self.inlined: list[str] = []  # The queries of views and relations, as they were written.
         self.frames: list[FrameScan] = []
@@ -82,6 +82,7 @@ class Placeholders:
                 continue
             if item is not None:
                 columns = ", ".join(map(quote_name, node["column_name_alias"]))
+                self.renames_columns |= bool(columns) and not view
                 item = f" {item} AS {quote_name(node['alias'] or alias)}{f'({columns})' if columns else ''} "
                 data = data[:start] + item.encode() + data[start + length :]
                 rest = rest[:start] + b" " + rest[start + length :]
