@@ -14,10 +14,11 @@ from functools import partial
 
 from massively_duck.engine.background import Background, DetachedEvaluator
 from massively_duck.engine.executor import Executor, Tables
-from massively_duck.engine.faults import Faults
+from massively_duck.engine.faults import Faults, without_traceback
 from massively_duck.engine.idle import IdleTasks
 from massively_duck.engine.program import QueryProgram
 from massively_duck.engine.query_run import Job, QueryRun
+from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName
 from massively_duck.sources.source import Source, Version
 from massively_duck.storage.loading.tasks import POLL_SECONDS
@@ -81,19 +82,30 @@ class Prefetcher:
         return took
 
     def load_within(
-        self, wanted: Sequence[tuple[Source, Version, frozenset[str]]], ms: float, check_interrupt: Callable[[], None]
+        self,
+        program: QueryProgram,
+        wanted: Sequence[tuple[Source, Version, frozenset[str]]],
+        ms: float,
+        check_interrupt: Callable[[], None],
     ) -> bool:
-        """Starts these loads and waits for them. False if they have not ended after `ms`, and so go on."""
-        deadline = time.perf_counter() + ms / 1e3
-        endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+        """Starts these loads and waits for them. False if they have not ended after `ms`, and so go on.
+
+        Raises `NotAccelerated` if one fails before then.
+        """
+        started = time.perf_counter()
+        endings: queue.SimpleQueue[NotAccelerated | None] = queue.SimpleQueue()
+
+        def ended(error: BaseException | None) -> None:
+            endings.put(None if error is None else self._record_failure(program, error, started))
+
         for want in wanted:
-            self._load(*want, ms, endings.put)
+            self._load(*want, ms, ended)
         loading = len(wanted)
-        while loading and time.perf_counter() < deadline:
+        while loading and time.perf_counter() < started + ms / 1e3:
             check_interrupt()
             with suppress(queue.Empty):
-                if (error := endings.get(timeout=POLL_SECONDS)) is not None:
-                    raise error
+                if (refusal := endings.get(timeout=POLL_SECONDS)) is not None:
+                    raise without_traceback(refusal)
                 loading -= 1
         return not loading
 
@@ -200,5 +212,7 @@ class Prefetcher:
         finally:
             job.program.is_compiling = False
 
-    def _record_failure(self, program: QueryProgram, error: BaseException, started: float) -> None:
-        program.record_failure(self._faults.refusal(error), started)
+    def _record_failure(self, program: QueryProgram, error: BaseException, started: float) -> NotAccelerated:
+        refusal = self._faults.refusal(error)
+        program.record_failure(refusal, started)
+        return refusal

@@ -185,7 +185,7 @@ class Execution:
             engine.prefetcher.start_device()
         check_interrupt = query.evaluator.check_interrupt
         if choice.patience_ms < math.inf and not engine.prefetcher.load_within(
-            absent, choice.patience_ms, check_interrupt
+            query.prepared.program, absent, choice.patience_ms, check_interrupt
         ):
             raise NotAccelerated("loading", "The columns took longer than expected, and load in the background.")
         tables.update(engine.load(absent, check_interrupt))

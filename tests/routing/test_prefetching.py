@@ -158,8 +158,9 @@ def test_a_query_stops_waiting_for_a_growing_folder_that_is_slow_to_load(pair, m
     assert waited[0] and not any(waited[2:])
 
 
-def test_a_query_gives_up_on_a_load_that_is_late_and_the_load_goes_on(unclocked, pair, monkeypatch):
-    sql, read, may_read = "select k, sum(id), avg(id) from t group by k order by k", Loader.read, threading.Event()
+def outlast_a_load(pair, monkeypatch, read):
+    """Returns a query that has stopped waiting for a load, which then ends with `read`."""
+    sql, may_read = "select k, sum(id), avg(id) from t group by k order by k", threading.Event()
     pair.ours.pin("t", ["k", "id"])
     pair.check(sql, "kernel")
     pair.ours.unpin()
@@ -171,5 +172,19 @@ def test_a_query_gives_up_on_a_load_that_is_late_and_the_load_goes_on(unclocked,
     late = pair.check(sql, "duckdb")
     may_read.set()
     assert (late.reason, "longer than expected" in late.detail) == ("loading", True)
+    return sql
+
+
+def test_a_query_gives_up_on_a_load_that_is_late_and_the_load_goes_on(unclocked, pair, monkeypatch):
+    sql = outlast_a_load(pair, monkeypatch, Loader.read)
     assert resident_columns(pair) == {"k", "id"}
     pair.check(sql, "kernel")
+
+
+def test_a_late_load_that_fails_is_not_forgotten(unclocked, pair, monkeypatch):
+    def run_out(*_):
+        raise MemoryError
+
+    sql = outlast_a_load(pair, monkeypatch, run_out)
+    assert resident_columns(pair) == {"k"}
+    assert pair.check(sql, "duckdb").reason == "out_of_memory"
