@@ -48,6 +48,13 @@ def test_aliases_that_make_two_columns_alike_give_duckdbs_error(pair, path, name
         pair.ours.execute(f"select count(*) from '{path}' t({names})")
 
 
+def test_a_query_over_tables_is_served_though_it_has_the_name_of_a_view_over_files(pair):
+    pair.run("create schema other; create table t as select 1 k; create table other.t as from t")
+    pair.run("create view twice as select k from t, range(2)")
+    pair.check("select max(v) from sales", "kernel")
+    pair.check("select sum(k) as sales from twice", "kernel")
+
+
 def test_files_that_may_no_longer_be_read_give_duckdbs_error(pair):
     pair.run("set enable_external_access = false")
     for sql in ("select max(v) from sales", "select min(v) from sales"):

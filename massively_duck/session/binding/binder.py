@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -145,7 +146,7 @@ class SessionBinder:
         session, query, placeholders = self.session, self.query, self._new_placeholders()
         is_expected = self.expects_files or bool(query.handles) or any(each.providers for each in self._placeholders)
         if accepted := names_of(session, self.own_scope).bound_files:
-            is_expected = is_expected or any(map(text.lower().__contains__, accepted))
+            is_expected = is_expected or any(map(partial(syntax.mentions, text.lower()), accepted))
         self._placeholders += (placeholders,)
         try:
             bound = bound_plan(session, text, self.own_scope, placeholders, is_expected)

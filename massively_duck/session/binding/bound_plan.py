@@ -49,7 +49,14 @@ def bound_plan(
     replaced = text
     plan_json = None if expect_placeholders else session.serialiser.plan_of(text)
     if plan_json is None or plan_json.startswith(_FAILED):
-        replaced = placeholders.replace(text)
+        try:
+            replaced = placeholders.replace(text)
+        except NotAccelerated:
+            # The expectation may be wrong, and a text that needs no placeholder must not be declined for their sake.
+            if plan_json is None and not placeholders.providers:
+                plan_json = session.serialiser.plan_of(text)
+            if plan_json is None or plan_json.startswith(_FAILED):
+                raise
         if plan_json is None or replaced != text:
             plan_json = session.serialiser.plan_of(replaced)
     placeholders.reject_virtual_columns(plan_json)
