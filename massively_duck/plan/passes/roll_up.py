@@ -18,7 +18,7 @@ from massively_duck.plan.numbering import Numbering
 from massively_duck.plan.operators import Aggregate, Node, Project, Shared
 from massively_duck.plan.statistics import Statistics
 from massively_duck.plan.traverse import nodes, rewrite
-from massively_duck.plan.types import BIGINT, HUGEINT
+from massively_duck.plan.types import BIGINT, HUGEINT, exact_sum_type
 
 # Each use then reads this many times fewer rows, which must repay one more grouping.
 _LEAST_REDUCTION = 4
@@ -108,6 +108,5 @@ def _parts(aggregate: AggregateCall) -> tuple[AggregateCall, ...]:
         return (aggregate,)
     if name != "avg" or not kind.is_exact_number or is_averaged_in_double(kind):
         return ()
-    total = replace(kind, width=38) if kind.name == "DECIMAL" else HUGEINT
-    parts = ("sum", total), ("count", BIGINT)
+    parts = ("sum", exact_sum_type(kind)), ("count", BIGINT)
     return tuple(AggregateCall(name, aggregate.args, result, filter=aggregate.filter) for name, result in parts)
