@@ -57,10 +57,12 @@ fn rounded(x: Scaled, fraction_bits: u32, bias: i32) -> u64 {
 fn packed_f64(is_minus: bool, x: Scaled) -> u64 { return (u64(is_minus) << 63u) | rounded(x, 52u, 1023i); }
 fn packed_f32(is_minus: bool, x: Scaled) -> u32 { return (u32(is_minus) << 31u) | low32(rounded(x, 23u, 127i)); }
 
-// The XOR with a zero that the driver cannot see keeps it from fusing or folding these.
-fn double_of(x: u64) -> f64 { return bitcast<f64>(x ^ u64(a.zero)); }
-@if(doubles) fn add_f64(x: u64, y: u64) -> u64 { return bitcast<u64>(double_of(x) + double_of(y)); }
-@if(doubles) fn multiply_f64(x: u64, y: u64) -> u64 { return bitcast<u64>(double_of(x) * double_of(y)); }
+// Every bit goes in and out through an XOR with a zero that the driver cannot see. That keeps it from fusing these, and
+// from taking an operand or a result to be finite.
+fn opaque(x: u64) -> u64 { return x ^ join32(vec2(a.zero)); }
+fn double_of(x: u64) -> f64 { return bitcast<f64>(opaque(x)); }
+@if(doubles) fn add_f64(x: u64, y: u64) -> u64 { return opaque(bitcast<u64>(double_of(x) + double_of(y))); }
+@if(doubles) fn multiply_f64(x: u64, y: u64) -> u64 { return opaque(bitcast<u64>(double_of(x) * double_of(y))); }
 
 fn add_f64(x: u64, y: u64) -> u64 {
   let is_x_larger = fabs_f64(x) >= fabs_f64(y);

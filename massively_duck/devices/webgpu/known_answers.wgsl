@@ -44,11 +44,11 @@ fn trial_swap__A(i: u32) {
   }
 }
 
-// As f64_add and f64_multiply do it. A driver that fuses the two, or flushes small numbers to zero, fails.
+// As add_f64 and multiply_f64 do it. A driver that fuses the two, or flushes small numbers to zero, fails.
 fn trial_doubles__K(group: u32, groups: u32) {
   for (var i = a.first_tile + group * THREADS + thread; i < a.end_tile; i += groups * THREADS) {
     let x = bitcast<f64>(load64__I(2u * i));
-    let product = bitcast<u64>(x * bitcast<f64>(load64__I(2u * i + 1u))) ^ u64(a.zero);
+    let product = bitcast<u64>(x * bitcast<f64>(load64__I(2u * i + 1u))) ^ join32(vec2(a.zero));
     store64__O(i, bitcast<u64>(bitcast<f64>(product) + x));
   }
 }
