@@ -6,7 +6,7 @@ import atexit
 import logging
 import os
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,6 +47,7 @@ class Missing:
     streamed: bool
     fits: bool = True  # On the device and in the host memory from which columns stream, taken together.
     cached: Cached = field(default_factory=Cached)
+    weights: Mapping[str, float] = field(default_factory=dict)  # How many times longer than usual each takes to load.
 
 
 class ResidentRow(NamedTuple):
@@ -133,6 +134,7 @@ class Residency:
             total > self._loader.ceiling(),
             total <= self._loader.ceiling() + streamed_ceiling(self.device),
             self.column_cache.look_up(source, version, new_rows) if self.column_cache else Cached(),
+            {name: self._loader.weights.get((source.name, name), 1.0) for name in new_rows},
         )
 
     def load(

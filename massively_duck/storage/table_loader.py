@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import partial
 
 from massively_duck.devices.device import Device
 from massively_duck.devices.memory import OutOfDeviceMemory
@@ -34,6 +35,10 @@ RELEASED_FROM_BYTES = 512 << 20
 # A pin that does not fit reads on until it is this far over, so that it can usually say exactly what it needs.
 PIN_OVERSHOOT_BYTES = 256 << 20
 
+# A load in the background stops, to be priced again, if a column proves this many times dearer than was thought.
+MOST_SURPRISE = 4.0
+WEIGHTS_KEPT = 1024
+
 
 class PinTooLarge(OutOfDeviceMemory):
     """`needed` is the `memory_limit`, in bytes, under which the pin would fit."""
@@ -55,6 +60,7 @@ class TableLoader:
         self._copy_streams = CopyStreams([CopyStream(device) for _ in range(count)])
         self._threads = EncodingThreads()
         self._unreleased_bytes = 0
+        self.weights: Mapping[tuple[TableName, str], float] = {}  # Each column's last `coding_weight`.
 
     def _share(self) -> float:
         return 1 - WORKING_SHARE * self._device.runs_kernels
@@ -77,6 +83,7 @@ class TableLoader:
     ) -> ResidentTable:
         try:
             check_columns(source, columns)
+            task.priced_weights = self.weights
             with self._pool.lock:
                 self._pool.claims[task] = (source.name, columns)
             with self._tasks.turn(task):
@@ -168,13 +175,22 @@ class TableLoader:
 
         threads = self._threads.pool(self._device.budget.host.cores)
         with threads as pool, Loader(placement, self._copy_streams, pool, task) as loader:
-            rows = loader.read(source, version, read, advance)
+            rows = loader.read(source, version, read, advance, partial(self._note_weights, task, source))
             self._pool.publish(source, version, rows, {name: loader.finish(name) for name in read.columns})
         self._unreleased_bytes += placement.chunk_bytes + placement.round_bytes
         # Giving memory back makes the whole device wait, and the other loads would only take it again.
         if self._device.is_gpu and self._unreleased_bytes >= RELEASED_FROM_BYTES and len(self._pool.claims) == 1:
             self._unreleased_bytes = 0
             self._device.trim()
+
+    def _note_weights(self, task: LoadTask, source: Source, weights: Mapping[str, float]) -> None:
+        found = {(source.name, column): weight for column, weight in weights.items()}
+        is_surprise = any(weight > MOST_SURPRISE * task.priced_weights.get(key, 1.0) for key, weight in found.items())
+        with self._pool.lock:
+            self.weights = dict(list({**self.weights, **found}.items())[-WEIGHTS_KEPT:])
+            self._pool.generation += is_surprise
+        if is_surprise and task.background and source.name not in self._pool.pins:
+            raise NotAccelerated("not_resident", f"Loading {source.label} would cost far more than was expected.")
 
     def _promote(self, name: TableName, columns: Collection[str]) -> None:
         """Moves streamed columns to the device where there is room, as there often is once their chunks are gone."""

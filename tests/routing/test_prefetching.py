@@ -188,3 +188,16 @@ def test_a_late_load_that_fails_is_not_forgotten(unclocked, pair, monkeypatch):
     sql = outlast_a_load(pair, monkeypatch, run_out)
     assert resident_columns(pair) == {"k"}
     assert pair.check(sql, "duckdb").reason == "out_of_memory"
+
+
+@pytest.mark.parametrize(("distinct", "is_dear"), [(9, False), (60_000, True)])
+def test_a_load_of_strings_that_proves_far_dearer_stops_and_is_priced_again(unclocked, funded, pair, distinct, is_dear):
+    pair.run(f"create table u as select v, repeat('long', 10) || hash(id) % {distinct} s from t limit 1100000")
+    sql = "select min(s), max(s), count(*) from u where v > {} group by v % 3"
+    before_ms = pair.ours.explain(sql.format(0)).upfront_ms
+    run_until(pair, "loading", sql)
+    assert resident_columns(pair) == (set() if is_dear else {"s", "v"})
+    if is_dear:
+        assert pair.ours.explain(sql.format(0)).upfront_ms > before_ms + 100
+        pair.ours.pin("u")
+        pair.check(sql.format(0), "kernel")

@@ -194,7 +194,10 @@ def _add_loads(estimate: CostEstimate, program: QueryProgram, facts: TableFacts,
         # A bare count(*) has no column to credit, so its table's row count stands in as one with no name.
         exported = (missing.columns or {""}) - missing.cached.nbytes.keys()
         share_ms = fixed_load_ms(source, missing.rows, conditions) / max(len(exported), 1)
-        column_ms = {each: column_load_ms(source, each, missing.rows, conditions) + share_ms for each in exported}
+        column_ms = {
+            each: column_load_ms(source, each, missing.rows, conditions) * missing.weights.get(each, 1.0) + share_ms
+            for each in exported
+        }
         column_ms |= {
             each: cached_load_ms(nbytes, conditions.rates, conditions.threads)
             for each, nbytes in missing.cached.nbytes.items()

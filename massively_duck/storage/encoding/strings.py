@@ -51,6 +51,9 @@ HASHED_FROM_SHARE = 1 / 16
 SORTED_AT_ONCE = 1 << 16
 MAX_SORTED_PARTS = 16
 
+# What the host takes to give a row its code, in rows of a few short strings: for each byte, and if its string is new.
+BYTE_WEIGHT, NEW_STRING_WEIGHT = 0.04, 60.0
+
 
 def no_strings() -> pa.Array:
     return pa.nulls(0, pa.string())
@@ -65,6 +68,14 @@ def suits_dictionary(strings: pa.Array, table_rows: int) -> bool:
     if distinct <= most and once > DOUBTFUL_SHARE * len(places) and len(strings) > len(places):
         distinct, _ = _estimate_distinct(strings[:SECOND_SAMPLE_ROWS], table_rows)
     return distinct <= most
+
+
+def coding_weight(strings: pa.Array, chunk_rows: int, table_rows: int) -> float:
+    """From a column's first rows, how many times longer than usual the host will take to encode it."""
+    if not suits_dictionary(strings, table_rows):
+        return 1.0
+    distinct, _ = _estimate_distinct(strings, chunk_rows)
+    return max(BYTE_WEIGHT * strings.nbytes / len(strings) + NEW_STRING_WEIGHT * distinct / chunk_rows, 1.0)
 
 
 def most_entries(rows: int, table_rows: int) -> int:

@@ -22,6 +22,8 @@ from massively_duck.storage.encoding.encode import ColumnEncoder
 from massively_duck.storage.encoding.on_device import DeviceEncoder, is_encoded_on_device
 from massively_duck.storage.encoding.parcels import Piece, parcels_of, send_parcel
 from massively_duck.storage.encoding.placement import SpillingPlacement
+from massively_duck.storage.encoding.strings import coding_weight
+from massively_duck.storage.encoding.unpack import plain_strings
 from massively_duck.storage.loading.rounds import ROUND_BYTES, Round
 from massively_duck.storage.loading.slabs import Slab
 from massively_duck.storage.loading.tasks import POLL_SECONDS, LoadTask
@@ -44,6 +46,9 @@ T = TypeVar("T")
 
 Progress = Callable[[int, int], None]
 """Told the rows read so far and the rows expected."""
+
+Weighed = Callable[[dict[str, float]], None]
+"""Told the `coding_weight` of each column of strings, before the host encodes many."""
 
 
 class Loader:
@@ -74,7 +79,14 @@ class Loader:
         self._round = None
         self._placement.drop_block()
 
-    def read(self, source: Source, version: Version, read: Read, progress: Progress) -> int:
+    def read(
+        self,
+        source: Source,
+        version: Version,
+        read: Read,
+        progress: Progress,
+        weighed: Weighed,
+    ) -> int:
         """Encodes the source's rows as chunks, and returns how many rows it has in all."""
         expected, types, rows = source.estimated_rows(), source.columns, read.skip
         device, self._expected_rows = self._placement.device, expected
@@ -89,6 +101,8 @@ class Loader:
             self._task.reading = reading
             try:
                 for batches in self._slabs(reading):
+                    if not (rows or self._uses_kernel) and expected > SLAB_ROWS:
+                        weighed(self._weights(batches[0]))
                     rows += self._encode(batches, rows)
                     batches.clear()
                     self._wait_until_queued(self._most_queued)
@@ -106,6 +120,10 @@ class Loader:
 
     def finish(self, name: str) -> Column:
         return self._encoders.pop(name).finish(self._run)
+
+    def _weights(self, batch: pa.RecordBatch) -> dict[str, float]:
+        names = [name for name, encoder in self._encoders.items() if encoder.type.name == "VARCHAR"]
+        return {name: coding_weight(plain_strings(batch[name]), SLAB_ROWS, self._expected_rows) for name in names}
 
     def _slabs(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
         gathered: list[pa.RecordBatch] = []

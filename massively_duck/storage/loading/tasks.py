@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 import duckdb
@@ -23,6 +23,7 @@ class LoadTask:
         self.background = background
         self.thread = None if background else threading.current_thread()
         self.reading: Reading | None = None
+        self.priced_weights: Mapping[tuple[TableName, str], float] = {}  # As the loader knew them when it was asked.
         self.ended = threading.Event()
         self._check_interrupt = check_interrupt
         self._stopped = False
