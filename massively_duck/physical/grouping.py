@@ -37,7 +37,7 @@ AGGREGATES_A_PASS = 32
 # Sums are laid out for at least this many rows, so that small inputs of any size share a kernel.
 _LEAST_ROWS = 2**16
 # A bit for each possible key beats a hash table's 20 bytes for each real one, until the bits are this many a row.
-_BITS_A_ROW, _ALWAYS_BITMAP = 128, 2**24
+BITS_A_ROW, _ALWAYS_BITMAP = 128, 2**24
 # Groups' own words are hashed if they would be more than this many a row, since most would only be cleared.
 _WORDS_A_ROW, _ALWAYS_DENSE_WORDS = 8, 2**20
 
@@ -147,7 +147,7 @@ class _Pass:
         plan, program, demand, exprs = self._plan, self.program, self._demand, [*self.keys, *call.args]
         ir = program.ir
         packed = pack_keys(ir, program.row.evaluate_all(exprs))
-        most_bits = min(max(_ALWAYS_BITMAP, _BITS_A_ROW * demand.rows), 8 * plan.target.largest_table_bytes)
+        most_bits = min(max(_ALWAYS_BITMAP, BITS_A_ROW * demand.rows), 8 * plan.target.largest_table_bytes)
         if packed and packed[1].count <= most_bits:
             words = packed[1].count // 32 + 1
             seen = ir.array("seen", U32, Scratch(4 * words, fill=0), words)

@@ -149,6 +149,16 @@ def test_estimates_grow_with_the_work(pair):
         assert estimates == sorted(set(estimates))
 
 
+@pytest.mark.parametrize(
+    "form", ["select count(distinct {}) from u", "select count(*) from (from u select {} group by 1)"]
+)
+def test_sparse_keys_cost_the_cpu_far_more_than_dense_ones(pair, form):
+    pair.run("create table u as select (hash(id) % 1000000)::bigint dense, (hash(dense) >> 1)::bigint sparse from t")
+    pair.ours.pin("u")
+    dense, sparse = (pair.ours.explain(form.format(key)).estimates_ms["kernel"] for key in ("dense", "sparse"))
+    assert sparse > 3 * dense
+
+
 def test_files_are_slower_to_scan_than_tables(pair, tmp_path):
     sources = ["t", f"'{tmp_path}/t.parquet'", f"'{tmp_path}/t.csv'"]
     for path in sources[1:]:

@@ -24,6 +24,7 @@ _RATES = {
     "grouped_update": (2.0,    0.3,   0.0005),
     "key":            (6.0,    0.2,   0.0005),
     "missed_row":     (60.0,   5.0,   0.03),
+    "hashed_row":     (0.0,    50.0,  0.0),     # On top of the others: a core waits for each of its misses in turn.
     "group_cell":     (10.0,   2.0,   0.02),
     "distinct_row":   (60.0,   8.0,   0.05),
     "sorted_row":     (80.0,   20.0,  0.15),

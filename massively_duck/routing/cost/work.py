@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from massively_duck.codegen.aggregates.registry import AGGREGATES
-from massively_duck.physical.grouping import AGGREGATES_A_PASS
+from massively_duck.physical.grouping import AGGREGATES_A_PASS, BITS_A_ROW
 from massively_duck.physical.sorted_joins import SORTED_FROM_ROWS
 from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.expressions import AggregateCall, Call, Expr, Ref
@@ -102,7 +102,8 @@ class _Counter:
     def __init__(self, facts: TableFacts) -> None:
         self.work = Work()
         self.units = self.work.units
-        self.rows = Estimator(facts.statistics).rows
+        self._estimator = Estimator(facts.statistics)
+        self.rows = self._estimator.rows
         # Only loading tells how many groups there are. Hoping for few risks a load that the rent has already paid for.
         self.most_groups = math.inf if facts.is_complete else CACHED_KEYS
         self._facts = facts
@@ -204,11 +205,12 @@ class _Counter:
 
     def _aggregate(self, node: Aggregate) -> None:
         rows, groups = self.rows(node.input), min(self.rows(node), self.most_groups)
-        before = dict(self.units)
+        before, keys = dict(self.units), [key for _, key in node.keys]
         self.visit(node.input)
         if node.keys:
             self.units["key"] += rows * sum(2 if ref.type.name == "VARCHAR" else 1 for ref, _ in node.keys)
             self.units["missed_row"] += rows * miss_share(groups)
+            self._hash_if_sparse(node.input, keys)
         if rescans := max(len(node.aggregates) - 1, 0) // AGGREGATES_A_PASS:
             self.work.rescans += rescans
             for unit in _PER_PASS:
@@ -223,6 +225,7 @@ class _Counter:
                 self.units["sorted_row"] += rows
             elif is_distinct:
                 self.units["distinct_row"] += rows
+                self._hash_if_sparse(node.input, [*keys, *call.args])
             self.work.pipelines += is_distinct or definition.sorts
             updates += sums
             if any(arg.type.name in ("FLOAT", "DOUBLE") for arg in call.args) or (
@@ -232,6 +235,12 @@ class _Counter:
         self.units["grouped_update" if node.keys else "update"] += rows * updates
         if node.keys:
             self.units["group_cell"] += groups * len(node.output)
+
+    def _hash_if_sparse(self, node: Node, keys: Sequence[Expr]) -> None:
+        """Counts the rows whose keys are known to lie too far apart for a dense table, or even a bitmap."""
+        rows = self.rows(node)
+        if math.prod((self._estimator.span(key) or 0.0) + 1 for key in keys) > BITS_A_ROW * rows:
+            self.units["hashed_row"] += rows * miss_share(self._estimator.distinct(node, keys))
 
     def _join(self, node: Join) -> None:
         left, right, matches = self.rows(node.left), self.rows(node.right), self.rows(node)
