@@ -23,6 +23,8 @@ IGNORE_ORDER = frozenset(_IGNORE_ORDER.split())
 _BY_SECOND_ARGUMENT = frozenset(f"arg_{end}{nulls}" for end in ("min", "max") for nulls in ("", "_null", "_nulls_last"))
 # These give the first argument of one row, or of the first n.
 PICKS = _BY_SECOND_ARGUMENT | {"any_value", "first", "last"}
+# These give the same for any order of the rows, and however often each comes.
+IDEMPOTENT = frozenset({"min", "max", "bool_and", "bool_or", "bit_and", "bit_or"})
 KNOWN = IGNORE_ORDER | PICKS | {"list", "string_agg", "approx_quantile", "approx_top_k", "mode"}
 
 ALIASES = {

@@ -17,6 +17,7 @@ from massively_duck.cluster.planning.stages import MEAN
 from massively_duck.plan.aggregates import (
     CANCELLED_SHARE,
     CANCELLED_SHARE_OF_A_GROUP,
+    IDEMPOTENT,
     PICKS,
     average_precision,
     picking_order,
@@ -30,7 +31,7 @@ Merge = Callable[[Partials, AggregateCall], Expr]
 # Billions of terms that are no larger than this cannot overflow, in whichever order they are added.
 _SAFE_TERM = 1e298
 
-IGNORE_REPEATS = PICKS | {"min", "max", "bool_and", "bool_or", "bit_and", "bit_or"}
+IGNORE_REPEATS = PICKS | IDEMPOTENT
 
 
 def merge_of(call: AggregateCall, repeats_lie_together: bool = False) -> Merge | None:

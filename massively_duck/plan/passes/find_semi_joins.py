@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from massively_duck.plan.aggregates import IDEMPOTENT
 from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.expressions import AggregateCall, Ref, refs
 from massively_duck.plan.operators import Aggregate, Filter, Join, Node, Project
 from massively_duck.plan.statistics import Statistics
 from massively_duck.plan.traverse import contains, expressions, rewrite, with_inputs
 
-_IGNORE_REPEATS = frozenset({"min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "approx_count_distinct"})
+_IGNORE_REPEATS = IDEMPOTENT | {"approx_count_distinct"}
 
 
 def find_semi_joins(root: Node, statistics: Statistics) -> Node:
