@@ -119,10 +119,7 @@ class Router:
         is_worth_it = choice.is_repeat or choice.reason == "loading"
         if is_worth_it and self.engine.predict_later(job_of(query, estimate, route), query.sources):
             return choice
-        reason = decision.reason = "not_resident" if choice.reason == "loading" else choice.reason
-        decision.wording = UNCHECKED_WORDING[reason]
-        if choice.reason == "loading":
-            decision.queries_until_load = 1
+        reason = hold_back(decision, choice.reason)
         return choice._replace(reason=reason, queries_until_load=decision.queries_until_load, compile_price_ms=0.0)
 
     def checks_before_load(self, choice: Choice) -> bool:
@@ -264,6 +261,14 @@ class Router:
 def undecided(query: PlannedQuery) -> Decision:
     """A decision for a router to fill in. Until then, DuckDB answers."""
     return Decision(query.sql, DUCKDB, "", "", describe=query.prepared.plan.describe)
+
+
+def hold_back(decision: Decision, reason: str) -> str:
+    """Rewords a decision whose route is not yet known to serve the query, and returns its new reason."""
+    if reason == "loading":
+        reason, decision.queries_until_load = "not_resident", 1
+    decision.reason, decision.wording = reason, UNCHECKED_WORDING[reason]
+    return reason
 
 
 def route_to_check(query: PlannedQuery, estimate: CostEstimate, choice: Choice) -> str | None:

@@ -11,13 +11,13 @@ import duckdb
 from massively_duck.cluster.cluster import Arrangement, ClusterProgram
 from massively_duck.engine.outcome import INTERPRETED
 from massively_duck.plan.decline import NotAccelerated
-from massively_duck.routing.choice import UNCHECKED_WORDING, Choice
+from massively_duck.routing.choice import Choice
 from massively_duck.routing.cluster_choice import ClusterChoice, ClusterRouter
 from massively_duck.routing.cost.estimate import CostEstimate
 from massively_duck.routing.decision import CLUSTER, DUCKDB, KERNEL, Decision
 from massively_duck.routing.learning import Observation
 from massively_duck.routing.query import PlannedQuery
-from massively_duck.routing.router import undecided
+from massively_duck.routing.router import hold_back, undecided
 from massively_duck.session.execution import Execution, ExecutionResult, observe
 from massively_duck.sources.source import SourceChanged
 
@@ -177,12 +177,7 @@ def _prefetch(
 ) -> None:
     engine, program, started = router.router.engine, query.prepared.program, perf_counter()
     if choice.reason == "loading" and not router.check(query, estimate, waits=False):
-        choice = choice._replace(reason="not_resident")
-        decision.reason, decision.wording, decision.queries_until_load = (
-            choice.reason,
-            UNCHECKED_WORDING[choice.reason],
-            1,
-        )
+        choice = choice._replace(reason=hold_back(decision, choice.reason))
     router.settle(choice)
     for need in choice.lacking if choice.reason == "loading" else ():
         if need.source.background and not engine.residency.loading(need.source.name):
