@@ -79,14 +79,7 @@ class Loader:
         self._round = None
         self._placement.drop_block()
 
-    def read(
-        self,
-        source: Source,
-        version: Version,
-        read: Read,
-        progress: Progress,
-        weighed: Weighed,
-    ) -> int:
+    def read(self, source: Source, version: Version, read: Read, progress: Progress, weighed: Weighed) -> int:
         """Encodes the source's rows as chunks, and returns how many rows it has in all."""
         expected, types, rows = source.estimated_rows(), source.columns, read.skip
         device, self._expected_rows = self._placement.device, expected
@@ -170,12 +163,11 @@ class Loader:
         return int(table.num_rows)
 
     def _parcels(self, table: pa.Table, start: int) -> list[tuple[pa.Table, int]]:
-        """A slab's columns for the kernel, with a round that has room for them. None if the device is short of it."""
+        """A slab's columns for the kernel, with a round that has room for them. Empty if the device lacks it."""
         if not self._uses_kernel:
             return []
-        columns = {name: table.column(name) for name in self._encoders}
-        types = {name: encoder.type for name, encoder in self._encoders.items()}
-        sent = {name: column for name, column in columns.items() if is_encoded_on_device(types[name], column.type)}
+        columns = ((name, encoder.type, table.column(name)) for name, encoder in self._encoders.items())
+        sent = {name: column for name, sql_type, column in columns if is_encoded_on_device(sql_type, column.type)}
         parcels = list(parcels_of(pa.Table.from_arrays(list(sent.values()), list(sent)))) if sent else []
         nbytes, rows = sum(size for _, size in parcels), table.num_rows
         if not parcels or (self._round is not None and self._round.has_room(nbytes)):
