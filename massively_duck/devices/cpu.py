@@ -32,7 +32,10 @@ _Question = ctypes.CFUNCTYPE(ctypes.c_int)
 _SORT_PIECE_ROWS = 2**21
 # A pass of the radix sort starts its threads twice, and writes to as many places at once as a core's cache holds.
 _SORTED_ROWS_A_CORE, _MOST_DIGIT_BITS = 2**16, 11
-_SURVEY, _SET_ASIDE, _COUNT_DIGITS, _SCATTER = range(4)  # See host_sort.cpp.
+# Past three passes, two passes over the leading bits leave runs that a core sorts quicker in its cache.
+_MOST_PASSED_BITS, _LEADING_BITS = 3 * _MOST_DIGIT_BITS, 2 * _MOST_DIGIT_BITS
+_FILLED_BYTES_A_CORE = 2**21
+_SURVEY, _SET_ASIDE, _COUNT_DIGITS, _SCATTER, _FINISH = range(5)  # See host_sort.cpp.
 _Rows = tuple[NDArray[Any], NDArray[np.uint64]]  # Keys, and their old positions.
 
 
@@ -103,6 +106,15 @@ class _CoreStream(HostStream):
         compiled, grid = launch.compiled, (launch.blocks, launch.threads, launch.shared_bytes)
         self._run(compiled.kernel.name, compiled.entry, launch.arguments, *grid)
 
+    def fill_on_cores(self, buffer: Buffer, byte: int, cores: int) -> None:
+        blocks = min(cores, self._device.shape.multiprocessors, buffer.nbytes // _FILLED_BYTES_A_CORE)
+        if blocks < 2:
+            self.fill(buffer, byte)
+        else:
+            self._run(
+                "fill", self._runner.fill_bytes, struct.pack("P2Q", buffer.address, buffer.nbytes, byte), blocks, 1, 0
+            )
+
     def sort(self, keys: Buffer, dtype: np.dtype[Any], rows: int, order: Buffer | None = None, cores: int = 1) -> None:
         values = host_view(keys.slice(0, rows * dtype.itemsize)).view(dtype)
         if order is None:
@@ -112,7 +124,7 @@ class _CoreStream(HostStream):
         self._radix_sort(values, positions, cores)
 
     def _radix_sort(self, keys: NDArray[Any], order: NDArray[np.uint64], cores: int) -> None:
-        """Least significant digit first, over only the bits in which the keys differ.
+        """Least significant digit first, over only the bits in which the keys differ, or the leading ones of many.
 
         The rows that a filter has dropped have the greatest key, and are set aside before that.
         """
@@ -131,6 +143,9 @@ class _CoreStream(HostStream):
             self._sort_pass(_SET_ASIDE, (keys, order), new, starts)
             keys[rows:], old, new = np.iinfo(keys.dtype).max, new, old
         blocks = _sorting_blocks(rows, cores)
+        places = [place for place in range(64) if varying >> place & 1]
+        run_shift = places[-_LEADING_BITS] if len(places) > _MOST_PASSED_BITS else 0
+        varying = varying >> run_shift << run_shift
         while varying:
             shift = (varying & -varying).bit_length() - 1
             left = varying.bit_length() - shift
@@ -140,6 +155,11 @@ class _CoreStream(HostStream):
             ends = counts.T.cumsum().reshape(-1, blocks).T
             self._sort_pass(_SCATTER, old, new, np.ascontiguousarray(ends - counts), shift)
             old, new, varying = new, old, varying >> shift + bits << shift + bits
+        if run_shift:
+            # No run may be shared, so each block starts at the start of one.
+            firsts = old[0][np.arange(blocks) * rows // blocks] >> run_shift << run_shift
+            starts = np.append(old[0][:rows].searchsorted(firsts), rows).astype(np.uint64)
+            self._sort_pass(_FINISH, old, new, np.column_stack([starts[:-1], starts[1:]]), run_shift)
         if old is not home:
             keys[:rows], order[:rows] = old
 

@@ -113,6 +113,10 @@ class Stream(ABC):
     @abstractmethod
     def fill(self, buffer: Buffer, byte: int) -> None: ...
 
+    def fill_on_cores(self, buffer: Buffer, byte: int, cores: int) -> None:
+        """As `fill`, on up to so many of the host's cores if they are the device."""
+        self.fill(buffer, byte)
+
     @abstractmethod
     def launch(self, launch: Launch) -> None: ...
 

@@ -197,6 +197,13 @@ static void keep_off_this_core(pthread_attr_t* attributes) {
 #endif
 }
 
+struct FillArgs { char* start; unsigned long long bytes, byte; };
+
+extern "C" void fill_bytes(const FillArgs* a, Block* block) {
+  const size_t from = a->bytes * block->block.x / block->blocks.x, to = a->bytes * (block->block.x + 1) / block->blocks.x;
+  __builtin_memset(a->start + from, a->byte, to - from);
+}
+
 extern "C" int run_grid(Entry entry, const void* arguments, unsigned blocks, unsigned threads, unsigned shared_bytes,
                         int (*is_interrupted)()) {
   struct Worker { Job job; pthread_t thread; bool started; };

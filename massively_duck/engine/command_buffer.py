@@ -70,14 +70,14 @@ class CommandBuffer:
         self._images: list[tuple[Setter, NDArray[np.uint8]]] = []
         self._scalars: list[tuple[Setter, Derived]] = []
         self._arrays: dict[RunArray, tuple[list[tuple[Setter, int]], list[tuple[Setter, int]]]] = {}
-        self._commands = [_Command("clear", partial(stream.fill, _unowned(memory.cleared), 0))]
+        self._commands = [_Command("clear", partial(stream.fill_on_cores, _unowned(memory.cleared), 0, threads))]
         compiled, poison = iter(kernels), workspace.device.poison
         for step in plan.steps:
             for each in memories_of(step):
                 if isinstance(each, Scratch) and not memory.is_placed(each):
                     buffer, byte = _unowned(memory.buffer(each)), poison if each.fill is None else each.fill
                     if byte is not None:
-                        self._commands.append(_Command("fill", partial(stream.fill, buffer, byte)))
+                        self._commands.append(_Command("fill", partial(stream.fill_on_cores, buffer, byte, threads)))
             if isinstance(step, LaunchStep):
                 self._add_launch(step, next(compiled), memory, workspace, threads)
             elif isinstance(step, FixedStep):

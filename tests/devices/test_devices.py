@@ -75,6 +75,27 @@ def test_sorting_is_stable_and_in_place(opened, monkeypatch, dtype, spread, drop
         assert stream.download(buffer).view(dtype).tolist() == sorted(keys)
 
 
+@pytest.mark.parametrize("cores", [1, 2])
+def test_wide_keys_are_sorted_however_they_cluster(opened, monkeypatch, cores):
+    monkeypatch.setattr(cpu, "_SORTED_ROWS_A_CORE", 300)
+    random, stream = np.random.default_rng(3), opened.stream()
+    anywhere = random.integers(0, 2**64, 20_000, "u8")
+    of_any_length = anywhere >> random.integers(0, 64, len(anywhere), "u8")
+    for keys in (anywhere, of_any_length, random.choice(of_any_length[:400], 20_000), random.random(9000).view("u8")):
+        buffer, order = uploaded(opened, stream, keys), opened.allocate(keys.nbytes)
+        stream.sort(buffer, keys.dtype, len(keys), order, cores)
+        assert np.array_equal(stream.download(order).view("u8"), np.argsort(keys, kind="stable"))
+        assert np.array_equal(stream.download(buffer).view("u8"), np.sort(keys))
+
+
+def test_cores_fill_all_of_a_buffer_and_no_more(opened, monkeypatch):
+    monkeypatch.setattr(cpu, "_FILLED_BYTES_A_CORE", 100)
+    stream = opened.stream()
+    buffer = uploaded(opened, stream, np.zeros(1024, "u1"))
+    stream.fill_on_cores(buffer.slice(8, 1001), 0xFF, cores=3)
+    assert stream.download(buffer).tolist() == [0] * 8 + [0xFF] * 1001 + [0] * 15
+
+
 def test_recoding_goes_through_the_table_and_leaves_zero_under_a_null(opened):
     stream, target = opened.stream(), opened.allocate(8)
     source, nulls = (uploaded(opened, stream, np.array(x, "u1")) for x in ([2, 0, 1, 0], [0, 0, 0, 1]))
