@@ -28,7 +28,10 @@ from massively_duck.codegen.ir import (
     Store,
     Term,
     Type,
+    literal,
+    zero,
 )
+from massively_duck.codegen.prefetching import Lookahead, lookaheads
 from massively_duck.devices.kernel import Field, Kernel
 
 HEADERS = {path.stem: path for path in Path(__file__).with_name("cuda").glob("*.cuh")}
@@ -63,6 +66,8 @@ _SPELLINGS = {
     "push_row": "{0}.push({1} + {2}, {3})",
     "next_link": "tiles.follow({0}, {1})",
     "find_key": "HashTable{{{0}, {1}, {2}}}.find({3})",
+    "prefetch": "prefetch({0} + {1})",
+    "prefetch_home": "HashTable{{{0}, {1}, {2}}}.prefetch_home({3})",
     "insert_key": "{0}.insert({1})",
     "is_new_key": "{0}.is_new({1})",
     "first_slot": "{0}.first_slot({1})",
@@ -92,9 +97,9 @@ SINKS = {
 }
 
 
-def render(program: Program) -> Kernel:
+def render(program: Program, on_cores: bool = False) -> Kernel:
     """Programs that differ only in the numbers of their names, or in what was pruned, give the same kernel."""
-    return _Renderer().kernel(program)
+    return _Renderer(on_cores).kernel(program)
 
 
 def spell(op: str, kind: Type, operands: list[str]) -> str:
@@ -113,12 +118,21 @@ def spell(op: str, kind: Type, operands: list[str]) -> str:
     return _SPELLINGS[op].format(*operands) if op in _SPELLINGS else f"{op}({', '.join(operands)})"
 
 
+def _tested_bit(term: Term) -> tuple[Term, ...] | None:
+    """The word and the position, if the term is `word >> position & 1 != 0`, which GCC does not vectorise."""
+    match term:
+        case Term("!=", _, (Term("&", _, (Term(">>", _, operands), one)), nought)):
+            return operands if (one, nought) == (literal(1, U64), zero(U64)) else None
+    return None
+
+
 def _indented(lines: list[str]) -> list[str]:
     return [f"  {line}" for line in lines]
 
 
 class _Renderer:
-    def __init__(self) -> None:
+    def __init__(self, on_cores: bool) -> None:
+        self._on_cores = on_cores
         self._headers = {"scan": None, "numbers": None}
         self._names: dict[Term, str] = {}
         self._counts: dict[str, int] = {}
@@ -131,7 +145,9 @@ class _Renderer:
         else:
             visited, *others = map(self._term, program.scan)
             loop = ["const u32 first = tiles.first();", "Keep keep = tiles.rows_from(first);"]
-            loop += [line for stage in program.stages for line in self._stage(stage)]
+            ahead = lookaheads(program) if self._on_cores else [None] * len(program.stages)
+            for lookahead, stage in zip(ahead, program.stages, strict=True):
+                loop += [*self._lookahead(lookahead), *self._stage(stage)]
             head = f"for (Tiles tiles(stop, {visited} / TILE, {', '.join(others)}); tiles.more(); tiles.advance()) {{"
             lines += [head, *_indented(loop), "}"]
         lines += [f"{self._name(sink.variable)}.finish();" for sink in program.sinks]
@@ -160,9 +176,14 @@ class _Renderer:
         self._include(header)
         return f"{spelling} {self._name(sink.variable)}({', '.join(args)});"
 
+    def _lookahead(self, lookahead: Lookahead | None) -> list[str]:
+        if lookahead is None:
+            return []
+        return [f"if ({self._bare(lookahead.is_due)}) {{", *_indented(self._stage(lookahead.stage)), "}"]
+
     def _stage(self, stage: Stage) -> list[str]:
         form = "const auto* {0} = a.{0} + first;"
-        if stage.effect is not Effect.HEAVY:
+        if stage.effect is not Effect.HEAVY or self._on_cores:
             form = "const auto {0} = load_tile(a.{0}, first);"
         lines = ["const u32 row = first + j;", *self._block(stage.body)]
         if stage.keep is not None:
@@ -217,6 +238,8 @@ class _Renderer:
             return f"a.{self._name(term)}"
         if op == "scanned":
             return f"{self._name(args[0])}[j]"
+        if self._on_cores and (tested := _tested_bit(term)):
+            return "is_set({}, {})".format(*map(self._bare, tested))
         operands = [self._term(arg) for arg in args]
         if op in INTRINSICS:
             self._include(INTRINSICS[op].header)

@@ -97,7 +97,8 @@ class PlanBuilder:
             from massively_duck.physical.shaders import as_shaders  # Other devices should not wait for its import.
 
             steps = as_shaders(steps, self.target, self.failure_flag)
-        return PhysicalPlan(steps, guards, assumptions, self.failure_flag, result, tuple(self.scans))
+        on_cores = self.target.shape.threads == 1
+        return PhysicalPlan(steps, guards, assumptions, self.failure_flag, result, tuple(self.scans), on_cores)
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that undoes the steps and guards that are added from now on."""

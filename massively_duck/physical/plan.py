@@ -136,6 +136,7 @@ class PhysicalPlan:
     failure_flag: Counter
     result: ResultRegion
     scans: tuple[TableScan, ...]
+    on_cores: bool
 
     def serves(self, values: ParameterValues) -> bool:
         return all(assumption.holds(values) for assumption in self.assumptions)
@@ -145,7 +146,7 @@ class PhysicalPlan:
         """The source of each launch."""
         launches = [step for step in self.steps if not isinstance(step, SortStep)]
         programs = {id(s.program): s.program for s in launches if isinstance(s, LaunchStep) and s.kernel is None}
-        rendered = {key: cpp.render(program) for key, program in programs.items()}
+        rendered = {key: cpp.render(program, self.on_cores) for key, program in programs.items()}
         return tuple(s.kernel if isinstance(s, FixedStep) else s.kernel or rendered[id(s.program)] for s in launches)
 
     def describe(self) -> str:

@@ -48,7 +48,7 @@ def choose_strategy(shape: Shape, slots: int, words: int, rows: int, in_runs: bo
             copies = min(_power_of_two_within(int(_SHARED_SHARE * shape.shared_bytes) // table), _MAX_COPIES)
             return Strategy("shared_table", table * copies, copies, wide=True)
     if in_runs:
-        return Strategy("segments")
+        return Strategy("segments", 8 * words if on_cores else 0)
     line = 8 * words + 4
     lines = max(_power_of_two_within((_CORE_CACHE_BYTES if on_cores else _CACHE_BYTES) // line), 2)
     return Strategy("global_table", line * lines, lines)

@@ -15,6 +15,7 @@ struct HashTable {
   INLINE u32 home(u64 hash) const { return (u64)(u32)hash * slots >> 32; }
   INLINE u32 after(u32 slot) const { return slot + 1 == slots ? 0 : slot + 1; }
   INLINE u64* entry(u32 slot) const { return entries + (u64)slot * stride; }
+  INLINE bool prefetch_home(u64 hash) const { return prefetch(entry(home(hash))); }
 
   // A search this long means that the table is too full. It is then built again, larger.
   static constexpr u32 MAX_PROBES = 512;

@@ -11,7 +11,11 @@ template <class T> INLINE T warp_sum(T x) {
   return x;
 }
 
+INLINE bool is_set(u64 word, u64 position) { return (i64)(word << (63 - position)) < 0; }
+
 #ifdef ONE_THREAD_BLOCKS
+INLINE bool prefetch(const void* address) { return __builtin_prefetch(address), true; }
+
 // A byte a row, so that the host's compiler turns filters into vector compares.
 struct Keep {
   u8 kept[TILE];
@@ -26,14 +30,24 @@ struct Keep {
   INLINE u32 count() const { u32 n = 0; for (u32 j = 0; j < TILE; j++) n += kept[j]; return n; }
 };
 
+// The positions of the bits that are set in each byte, lowest first.
+constexpr struct SetBits {
+  u64 of[256] = {};
+  constexpr SetBits() { for (u32 byte = 1; byte < 256; byte++) of[byte] = of[byte & (byte - 1)] << 8 | __builtin_ctz(byte); }
+} SET_BITS;
+
+// The list is made eight rows at a time, with no branch.
 struct KeptRows {
   u8 row[TILE];
   u32 count = 0, at = 0;
   INLINE KeptRows(const Keep& keep) {
-    for (u32 j = 0; j < TILE; j += 8) {
+    constexpr u64 ONES = 0x0101010101010101ull;
+    for (u64 j = 0; j < TILE; j += 8) {
       u64 eight;
       __builtin_memcpy(&eight, keep.kept + j, 8);
-      if (eight) for (u32 k = j; k < j + 8; k++) row[count] = k, count += keep.kept[k];
+      const u64 rows = SET_BITS.of[eight * 0x0102040810204080ull >> 56] + j * ONES;
+      __builtin_memcpy(row + count, &rows, 8);
+      count += eight * ONES >> 56;
     }
   }
   INLINE bool more() const { return at < count; }
@@ -46,8 +60,16 @@ template <class Body> INLINE void each_kept_unrolled(Keep keep, Body body) {
   else for (KeptRows rows(keep); rows.more();) body(rows.take());
 }
 
-template <class T> INLINE const T* load_tile(const T* column, u32 first) { return column + first; }
+// The hardware does not foresee reads of a few rows in each tile, and each stage would wait for memory once a tile.
+template <class T> INLINE const T* load_tile(const T* column, u32 first) {
+  constexpr u32 TILES_AHEAD = 2, LINE_BYTES = 64;
+  const u8* ahead = (const u8*)(column + first + TILES_AHEAD * TILE);
+  for (u32 byte = 0; byte < TILE * sizeof(T); byte += LINE_BYTES) prefetch(ahead + byte);
+  return column + first;
+}
 #else
+INLINE bool prefetch(const void*) { return true; }
+
 struct Keep {
   u32 kept;
   INLINE Keep(u32 rows) : kept(rows < TILE ? (1u << rows) - 1 : (1u << TILE) - 1) {}

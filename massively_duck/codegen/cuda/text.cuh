@@ -87,6 +87,27 @@ INLINE bool take_suffix(Str& s, Str part) {
   return !compare_bytes(s.at + s.size, part.at, part.size);
 }
 
+#if defined(ONE_THREAD_BLOCKS) && defined(__SSE2__)
+typedef char Sixteen __attribute__((vector_size(16), aligned(1)));
+
+// Up to the end of the first occurrence. Sixteen positions at a time are screened by three of the part's bytes.
+INLINE bool take_through(Str& s, Str part) {
+  if (part.size > s.size || !part.size) return !part.size;
+  const u32 last = s.size - part.size;
+  for (u32 i = 0; i <= last; i += 16) {
+    const auto agree = [&](u32 byte) ALWAYS_INLINE { return *(const Sixteen*)(s.at + i + byte) == (char)part.at[byte]; };
+    const Sixteen screened = (Sixteen)(agree(0) & agree(part.size / 2) & agree(part.size - 1));
+    for (u32 hits = __builtin_ia32_pmovmskb128(screened); hits; hits &= hits - 1) {
+      const u32 at = i + __builtin_ctz(hits);
+      if (at > last) return false;
+      if (compare_bytes(s.at + at, part.at, part.size)) continue;
+      s = text_from(s, at + part.size);
+      return true;
+    }
+  }
+  return false;
+}
+#else
 // Up to the end of the first occurrence. Eight positions at a time are screened by the part's first two bytes.
 INLINE bool take_through(Str& s, Str part) {
   if (part.size > s.size || !part.size) return !part.size;
@@ -107,6 +128,7 @@ INLINE bool take_through(Str& s, Str part) {
   }
   return false;
 }
+#endif
 
 // The byte at which the character `count` after the one at byte `at` starts, or the end.
 INLINE u32 skip_characters(Str s, u32 at, i64 count) {
