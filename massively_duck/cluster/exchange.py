@@ -13,11 +13,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from massively_duck.engine.decoding import convert
 from massively_duck.plan.arrays import INT128, to_arrow, validity
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.types import BIGINT, SqlType
 from massively_duck.sources.batches import BATCH_ROWS
-from massively_duck.storage.encoding.unpack import as_arrow, as_numpy, convert, physical_values, scratch, valid_rows
+from massively_duck.storage.encoding.unpack import as_arrow, as_numpy, physical_values, scratch, valid_rows
 
 # Kernels or DuckDB may give these in another Arrow type than `SqlType.arrow`.
 _SPELT_OTHERWISE = ("VARCHAR", "ENUM", "UUID", "TIMESTAMPTZ")
@@ -110,7 +111,7 @@ def _as_type(column: pa.ChunkedArray, kind: SqlType, threads: int) -> pa.Chunked
     if kind.name == "UUID":
         parts = [to_arrow(physical_values(part, kind), _nulls(part), kind) for part in column.chunks if len(part)]
         return pa.chunked_array(parts, kind.arrow)
-    return convert(column, kind.arrow, BATCH_ROWS, threads)
+    return convert([column], [kind.arrow], BATCH_ROWS, threads)[0]
 
 
 def _lowest_words(array: pa.Array) -> NDArray[Any]:

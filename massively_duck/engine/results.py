@@ -15,6 +15,9 @@ from massively_duck.plan.arrays import to_arrow, validity
 
 Bytes = NDArray[np.uint8]
 
+# More rows than this keep their strings as codes, by which they are sorted. Only those that a LIMIT leaves are decoded.
+_FEW_ROWS = 512
+
 
 def spans_of(result: ResultRegion, rows: int, heap_used: int) -> Iterator[tuple[int, int]]:
     """The start and size of each stretch of the region that was written."""
@@ -61,6 +64,6 @@ def _array(column: ResultColumn, values: Bytes, nulls: Bytes | None, rows: int, 
     if column.dictionary is None:
         return pa.Array.from_buffers(pa.string_view(), rows, [validity(nulls), pa.py_buffer(values), heap])
     codes = pa.Array.from_buffers(pa.int32(), rows, [validity(nulls), pa.py_buffer(values)])
-    if rows < len(column.dictionary) * 4:
+    if rows < _FEW_ROWS:
         return column.dictionary.take(codes)
     return pa.DictionaryArray.from_arrays(codes, column.dictionary, safe=False)

@@ -1,14 +1,11 @@
-"""A query's last ORDER BY and LIMIT, in Arrow. For a few rows, DuckDB takes longer to start a sort than this."""
+"""Finds a query's last ORDER BY and LIMIT, where they can be applied to a fragment's rows without DuckDB."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import NamedTuple
 
-import pyarrow as pa
-
-from massively_duck.plan.expressions import Expr, Parameter, ParameterValues, Ref, SortKey, amount_of
+from massively_duck.plan.expressions import Expr, Parameter, Ref, SortKey
 from massively_duck.plan.operators import Node, Project
 from massively_duck.plan.remainder import FragmentResult, Limit, Sort
 
@@ -28,41 +25,6 @@ class Ordering:
     offset: int | Parameter
     count: int | Parameter | None
     picks: tuple[int, ...] = ()  # The position of each of the query's columns, if nothing else is left to compute.
-
-    def apply(self, table: pa.Table, values: ParameterValues = ()) -> pa.Table:
-        """Strings in a dictionary are ordered by their codes, as its entries are sorted."""
-        offset, count = amount_of(self.offset, values), None if self.count is None else amount_of(self.count, values)
-        if not self.keys or table.num_rows < 2:
-            return table.slice(offset, count)
-        import pyarrow.compute as pc
-
-        if pa.string_view() in (types := table.schema.types):
-            plain = [pa.string() if pa.types.is_string_view(each) else each for each in types]
-            table = table.cast(pa.schema(zip(table.column_names, plain, strict=True)))
-        compared, directions = table, []
-        for position, descending, nulls_first in self.keys:
-            column, parts = table.column(position), []
-            if column.null_count:
-                parts.append((column.is_null(), nulls_first))
-            if pa.types.is_floating(types[position]):  # NaN is the greatest value, where Arrow always puts it last.
-                parts.append((pc.is_nan(column), descending))
-            elif pa.types.is_dictionary(types[position]):
-                codes = column.chunk(0).indices if column.num_chunks == 1 else column.cast(column.type.value_type)
-                parts.append((codes, descending))
-            for array, direction in parts:
-                directions.append((compared.num_columns, direction))
-                compared = compared.append_column("", array)
-            if not pa.types.is_dictionary(types[position]):
-                directions.append((position, descending))
-        order = pc.call_function("sort_indices", [compared], _sort_options(tuple(directions)))
-        return pc.call_function("take", [table, order.slice(offset, count)])
-
-
-@lru_cache(maxsize=256)
-def _sort_options(directions: tuple[tuple[int, bool], ...]) -> object:
-    import pyarrow.compute as pc
-
-    return pc.SortOptions([(pc.field(at), "descending" if descends else "ascending") for at, descends in directions])
 
 
 def split_ordering(remainder: Node, output: tuple[Ref, ...]) -> tuple[Ordering, Node, tuple[Ref, ...]] | None:

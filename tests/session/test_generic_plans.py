@@ -6,6 +6,7 @@ from massively_duck.plan.cardinality import estimate_rows
 from massively_duck.plan.operators import Filter
 from massively_duck.plan.render_expression import value_sql
 from massively_duck.plan.traverse import nodes, plan_with_values
+from massively_duck.session.results.sorting import in_order
 from tests.plan.oracle import _wire_sql
 from tests.session.cache_oracle import Cached
 
@@ -51,7 +52,7 @@ def test_an_ordering_takes_its_counts(db):
     planned = generic(db, "select i, count(*) from t group by i order by i desc limit {0} offset 1{0}", 2, 3)
     ordering, _ = planned.binding.plan.after_ordering()
     rows = db.con.sql("select i, 1 from t").to_arrow_table()
-    assert ordering.apply(rows, planned.values).column(0).to_pylist() == [86, 85, 84]
+    assert in_order(rows, ordering, planned.values).column(0).to_pylist() == [86, 85, 84]
 
 
 def test_a_prepared_remainder_takes_new_values(db):

@@ -17,6 +17,8 @@ FINISHED_IN_PYTHON = [
     "SELECT 100.00 * sum(price) / sum(id) AS r, r AS again, sum(big) / count(*) FROM t WHERE id > {}",
     "SELECT k, round(avg(price), 2), sum(id) * {} AS scaled FROM t GROUP BY k ORDER BY k DESC",
     "SELECT k, sum(id) / count(*) FROM t WHERE id > 100 + {} GROUP BY k",
+    "FROM (SELECT count(*) FROM t WHERE id > {}), (SELECT max(name), sum(id) FROM t), (SELECT min(day) FROM t) LIMIT 5",
+    "SELECT a / b FROM (SELECT sum(id) * 2 FROM t WHERE id > {}) x(a), (SELECT count(*) FROM t WHERE even) y(b)",
 ]
 LEFT_TO_DUCKDB = [
     "SELECT sum(id) / count(*) FROM t WHERE id > 100 + {}",
@@ -24,6 +26,8 @@ LEFT_TO_DUCKDB = [
     "SELECT id, sum(price) / count(*) FROM t WHERE id > {} GROUP BY id ORDER BY id",
     "SELECT sum(id) / min(k) FROM t WHERE id > {}",
     "SELECT max(k) * (count(*) + 9223372036854775000) FROM t WHERE id > {}",
+    "SELECT id, (SELECT max(f) FROM t), (SELECT sum(id) + 1 FROM t WHERE id > {}) FROM t WHERE id < 3 ORDER BY id",
+    "FROM (SELECT max(id) FROM t), (SELECT k FROM t GROUP BY k), (SELECT min(f) FROM t WHERE id > {}) ORDER BY k",
 ]
 
 

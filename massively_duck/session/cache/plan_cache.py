@@ -30,6 +30,7 @@ from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.ordering import Ordering
 from massively_duck.plan.projection import Projection
 from massively_duck.plan.query import QueryPlan, plan_query
+from massively_duck.plan.single_rows import SingleRows
 from massively_duck.session.cache.assumptions import Assumptions
 from massively_duck.session.cache.checking import check_plan, check_schema, digest_of
 from massively_duck.session.cache.constants import LONGEST_BOUND_LIST, Constant, constant_of, is_long
@@ -64,8 +65,12 @@ class Binding(Generic[P]):
     reads_clock: bool
 
     @cached_property
+    def single_rows(self) -> SingleRows | None:
+        return SingleRows.of(self.plan)
+
+    @cached_property
     def after_ordering(self) -> tuple[Ordering, QueryPlan] | None:
-        return self.plan.after_ordering()
+        return (self.single_rows or self).plan.after_ordering()
 
     @cached_property
     def projection(self) -> Projection | None:

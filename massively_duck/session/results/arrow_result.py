@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from massively_duck.engine.decoding import convert
 from massively_duck.plan.types import SqlType
-from massively_duck.storage.encoding.unpack import convert
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _CONVERTED = frozenset(
@@ -61,11 +61,7 @@ def as_exported(
     """A fragment's columns as DuckDB would export them in `schema`, or None if only DuckDB can convert them."""
     if not all(map(_converts, columns, schema.types, types)):
         return None
-    converted = [
-        column if column.type == target else convert(column, target, batch_rows, threads)
-        for column, target in zip(columns, schema.types, strict=True)
-    ]
-    whole = pa.Table.from_arrays(converted, schema=schema)
+    whole = pa.Table.from_arrays(convert(columns, schema.types, batch_rows, threads), schema=schema)
     return whole if 0 < whole.num_rows <= batch_rows else pa.Table.from_batches(whole.to_batches(batch_rows), schema)
 
 

@@ -20,6 +20,7 @@ from massively_duck.session.results import arrow_scan
 from massively_duck.session.results.arrow_result import ArrowResult, as_exported, converts_quickly
 from massively_duck.session.results.delivery import Delivery
 from massively_duck.session.results.remainder import RemainderStatement
+from massively_duck.session.results.sorting import in_order
 from massively_duck.session.results.udfs import ResultFunctions, Slot
 from massively_duck.session.settings import CursorEvaluator
 from massively_duck.sources.connection import CountedConnection
@@ -105,18 +106,21 @@ class ResultScan:
         self._make_room(scope)
         (binding, values), threads = planned, evaluator.settings.threads
         plan, ordered, picks = binding.plan, ordering_of(binding, evaluator), _NO_PICKS
+        if single_rows := binding.single_rows:
+            plan, tables = single_rows.plan, single_rows.apply(tables)
         if ordered and (tables[0].num_rows <= MOST_ORDERED_ROWS or not ordered[0].keys):
             ordering, plan = ordered
-            tables, picks = [ordering.apply(tables[0], values)], ordering.picks
+            tables, picks = [in_order(tables[0], ordering, values)], ordering.picks
             if (projection := binding.projection) and (computed := projection.apply(tables[0], values)) is not None:
                 tables, picks, plan = [computed], projection.picks, projection.plan
         is_direct = picks and delivery.takes_arrow
         if is_direct and (result := self._direct(binding, plan, tables[0], picks, delivery, threads)):
             return Staged("", result=result)
         self.could_be_held = bool(picks) and converts_quickly(plan.types, tables[0].num_rows)
+        tables = [arrow_scan.without_large_dictionaries(table, threads) for table in tables]
         if all(map(_suits_a_udf, tables)) and (staged := self._over_udfs(planned, plan, tables, delivery, counts)):
             return staged
-        return Staged(delivery.before + self._over_scans(binding, plan, values, tables, threads) + delivery.after)
+        return Staged(delivery.before + self._over_scans(binding, plan, values, tables) + delivery.after)
 
     def run(self, staged: Staged, delivery: Delivery) -> Any:
         if staged.result is not None:
@@ -153,7 +157,7 @@ class ResultScan:
         threads: int,
     ) -> ArrowResult | None:
         def through_duckdb(rows: pa.Table = table) -> Any:
-            sql = self._over_scans(binding, plan, (), [rows], threads)
+            sql = self._over_scans(binding, plan, (), [arrow_scan.without_large_dictionaries(rows, threads)])
             return self._connection.submit(sql, None, "arrow", delivery.batch_size)
 
         export = self._exports.get((plan.names, plan.types))
@@ -225,9 +229,9 @@ class ResultScan:
         return rendered
 
     def _over_scans(
-        self, binding: Binding[Any], plan: QueryPlan, values: ParameterValues, tables: Sequence[pa.Table], threads: int
+        self, binding: Binding[Any], plan: QueryPlan, values: ParameterValues, tables: Sequence[pa.Table]
     ) -> str:
-        scans = [arrow_scan.scan_of(self._connection, table, threads) for table in tables]
+        scans = [arrow_scan.scan_of(self._connection, table) for table in tables]
         sql = plan.render([quote_name(scan.name) for scan in scans], binding.scans.from_items, values)
         self._check(sql, binding)
         self._scans = scans

@@ -5,7 +5,6 @@ These work on Arrow's buffers, since `to_numpy` copies around NULLs and `pyarrow
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -34,19 +33,6 @@ def contiguous(array: pa.Array | pa.ChunkedArray) -> pa.Array:
         chunks = array.chunks or [pa.nulls(0, array.type)]
         array = chunks[0] if len(chunks) == 1 else array.combine_chunks()
     return array.storage if isinstance(array, pa.ExtensionArray) else array
-
-
-def convert(column: pa.ChunkedArray, target: pa.DataType, batch_rows: int, threads: int) -> pa.ChunkedArray:
-    """A batch at a time, on all threads. Decodes a dictionary."""
-
-    def convert_batch(batch: pa.Array) -> pa.Array:
-        return (batch.dictionary_decode() if pa.types.is_dictionary(batch.type) else batch).cast(target)
-
-    batches = [chunk.slice(start, batch_rows) for chunk in column.chunks for start in range(0, len(chunk), batch_rows)]
-    if len(batches) < 2 or threads < 2:
-        return pa.chunked_array(list(map(convert_batch, batches)), target)
-    with ThreadPoolExecutor(min(threads, len(batches)), "massively-duck-decode") as pool:
-        return pa.chunked_array(list(pool.map(convert_batch, batches)), target)
 
 
 def as_arrow(values: NDArray[Any]) -> pa.Array:
