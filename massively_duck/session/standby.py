@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections import deque
+from functools import cache
 from typing import TYPE_CHECKING
 
 from massively_duck.machine import HostLimits
@@ -15,6 +16,8 @@ from massively_duck.routing.decision import DUCKDB, HISTORY_LENGTH, Decision
 from massively_duck.session.options import Options
 
 if TYPE_CHECKING:
+    from logging import Logger
+
     from massively_duck.cluster.cluster import Cluster
     from massively_duck.cluster.members import Members
     from massively_duck.routing.router import Router
@@ -90,8 +93,12 @@ class Standby:
 
 
 def _is_debugging() -> bool:
-    if "logging" not in sys.modules:  # Then no level has been set.
-        return False
+    logging = sys.modules.get("logging")  # Without it no level has been set.
+    return logging is not None and _logger().isEnabledFor(logging.DEBUG)
+
+
+@cache
+def _logger() -> Logger:
     import logging
 
-    return logging.getLogger("massively_duck").isEnabledFor(logging.DEBUG)
+    return logging.getLogger("massively_duck")

@@ -13,7 +13,7 @@ import duckdb
 
 from massively_duck.plan import aggregates as aggregate_names
 from massively_duck.plan.names import folded, with_plain_spaces
-from massively_duck.session.text.patterns import GAP, MOST_CACHED_CHARACTERS, NAME, compiled, unquoted
+from massively_duck.session.text.patterns import GAP, MOST_CACHED_CHARACTERS, NAME, compiled, unquoted, with_zeros
 from massively_duck.session.text.prepared import preparations_of
 from massively_duck.sources.freshness.effect import ANYTHING, SCHEMA, StatementEffect, StatementKind, Write
 
@@ -111,6 +111,9 @@ def shows_aggregate(sql: str) -> bool:
 def _effect(written: str) -> StatementEffect:
     if listed := _INSERT_OF_LITERALS.fullmatch(written):
         return _cached_effect(listed[1])
+    # A preparation holds its text as it was written.
+    if (zeroed := with_zeros(written)) != written and not (effect := effect_of(zeroed)).preparations:
+        return effect
     sql = with_plain_spaces(written)
     text = folded(sql).rstrip("; \t\r\n")
     calls_functions = "md_" in text and _FUNCTIONS.search(text) is not None

@@ -7,7 +7,15 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from massively_duck.session.text.patterns import GAP, MOST_CACHED_CHARACTERS, NAME, STRING, compiled, unquoted
+from massively_duck.session.text.patterns import (
+    GAP,
+    MOST_CACHED_CHARACTERS,
+    NAME,
+    STRING,
+    compiled,
+    unquoted,
+    with_zeros,
+)
 
 Path = tuple[str, ...]
 
@@ -30,12 +38,12 @@ _NO_FUNCTIONS = frozenset(_KEYWORDS.split())
 
 def sources_in(sql: str) -> tuple[Path, ...]:
     """The names that stand where a table could."""
-    return _cached_sources(sql) if len(sql) <= MOST_CACHED_CHARACTERS else _sources(sql)
+    return _cached_sources(with_zeros(sql)) if len(sql) <= MOST_CACHED_CHARACTERS else _sources(sql)
 
 
 def calls_in(sql: str) -> tuple[Path, ...]:
     """The names of the functions, table functions and macros that it calls."""
-    return _cached_calls(sql) if len(sql) <= MOST_CACHED_CHARACTERS else _calls(sql)
+    return _cached_calls(with_zeros(sql)) if len(sql) <= MOST_CACHED_CHARACTERS else _calls(sql)
 
 
 def _sources(sql: str) -> tuple[Path, ...]:
