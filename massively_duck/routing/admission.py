@@ -23,8 +23,9 @@ SLOW_SHARE = 0.1
 PLANNING_MS_A_CHARACTER = 0.015  # Beyond PLANNING_MS; measured on TPC-H and TPC-DS.
 
 IMPORT_MS = 500.0  # Of one core, for NumPy, PyArrow, the planner and the engine.
-# What that import takes from queries may be this share of their time: more if they are plainly slow.
-IMPORT_SHARE, SLOW_IMPORT_SHARE = 0.04, 0.25
+# What that import takes from queries may be this share of their time: more if they are plainly slow, and more again
+# if much is to be gained soon, which on a CPU only a statement that repeats can.
+IMPORT_SHARE, SLOW_IMPORT_SHARE, PROMISING_IMPORT_SHARE = 0.04, 0.08, 0.25
 GIL_WAIT_MS = 1.0  # What a statement loses in all while another thread runs Python.
 
 # A row of a heavy aggregate, for judging a statement by nothing but the size of the largest table.
@@ -77,9 +78,11 @@ class PlanningAllowance:
             return runs.times > 1 or self._ms + runs.least_ms * SLOW_SHARE > 0
         return self._ms > 0 and _may_repay(runs, _DEFAULT_RATES)
 
-    def covers_import(self, runs: Runs, earlier_ms: float) -> bool:
+    def covers_import(self, runs: Runs, earlier_ms: float, expects_gpu: bool) -> bool:
         """Whether statements like this one, which have taken `earlier_ms` so far, justify importing the planner."""
-        share = SLOW_IMPORT_SHARE if runs.least_ms > PLAINLY_SLOW_MS else IMPORT_SHARE
+        share = IMPORT_SHARE
+        if runs.least_ms > PLAINLY_SLOW_MS:
+            share = PROMISING_IMPORT_SHARE if expects_gpu or runs.times > 1 else SLOW_IMPORT_SHARE
         return earlier_ms * share > IMPORT_MS * self._crowding(runs.least_ms)
 
     def covers(self, runs: Runs | None, rows: int, rates: Rates, generation: int) -> bool:

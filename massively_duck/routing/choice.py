@@ -248,7 +248,7 @@ class Chooser:
         unseen_ms, seen_ms = factor * balance.unseen_ms, factor * (balance.price_ms - balance.unseen_ms)
         has_evidence = is_known and unseen_ms <= max(duckdb_ms - case.best_ms, seen_ms)
         is_repeat, funds_ms = case.compile_credit_ms is not None, self._funds.available_ms(readiness.is_gpu)
-        if not (is_repeat or readiness.is_gpu):
+        if not (readiness.is_gpu or case.feedback.forgone_ms):  # Another query of the same columns is no repeat.
             # Without statistics a join's estimate may be far too high, and a CPU's gain leaves no room for that.
             has_evidence &= seen_ms + unseen_ms <= funds_ms
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import weakref
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 
 import duckdb
 
@@ -66,7 +67,14 @@ def _is_worth_it(session: Session, record: TemplateRecord, runs: Runs) -> bool:
 def _may_start(session: Session, runs: Runs) -> bool:
     """Only earlier statements pay for importing the planner, so a script of one query never imports it."""
     database = session.database
-    return is_planner_imported() or database.gate.allowance.covers_import(runs, database.workload.unplanned_ms)
+    earlier_ms, device = database.workload.unplanned_ms, database.options.local_device[0]
+    return is_planner_imported() or database.gate.allowance.covers_import(runs, earlier_ms, _expects_gpu(device))
+
+
+@cache
+def _expects_gpu(device: str) -> bool:
+    """A guess that loads no library: whoever has installed CuPy has a GPU."""
+    return find_spec("cupy") is not None if device == "auto" else device.startswith(("cuda", "webgpu"))
 
 
 def _deferred(session: Session, query: UserQuery, record: TemplateRecord, decision: Decision) -> Deferred:

@@ -96,7 +96,7 @@ def test_a_pause_after_one_slow_query_imports_the_planner_and_loads():
     run("""
 import time
 con = massively_duck.connect(device="cpu", config={"threads": 1})
-con.execute("CREATE TABLE t AS SELECT hash(range) % 50000 AS k, range AS v FROM range(2000000)")
+con.execute("CREATE TABLE t AS SELECT hash(range) % 50000 AS k, range AS v FROM range(6000000)")
 con.execute("SELECT k, sum(v), avg(v), max(v) FROM t GROUP BY k ORDER BY 2 LIMIT 1").fetchall()
 assert "massively_duck.routing.router" not in sys.modules
 for _ in range(60):

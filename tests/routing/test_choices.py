@@ -95,7 +95,7 @@ def test_zone_maps_lose_where_they_would_read_everything(pair):
 
 def test_zone_maps_are_admitted_with_no_device():
     with Pair("none", "auto") as pair:
-        pair.run(table())
+        pair.run(table(rows=4 * ROWS))  # DuckDB may sum the usual table too quickly for a plan to pay.
         run_until(pair, "zonemap", "select sum(v) from t")
         decision = pair.ours.explain(GROUPED.format(1))
     assert (decision.route, decision.reason) == ("duckdb", "no_device")

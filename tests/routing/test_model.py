@@ -85,7 +85,10 @@ def test_columns_are_bought_when_the_rent_has_reached_their_price():
         assert (choice.reason, choice.queries_until_load) == ("not_resident", remaining)
         statement.credits.credit([missing], 9.0)
         statement.compile_credits.credit({TABLE: frozenset("ab")}, 9.0)
+        statement.feedback.forgone_ms += 9.0
     assert statement.choice().reason == "loading"
+    statement.feedback = RouteFeedback()
+    assert statement.choice().reason == "not_resident", "with no funds, a CPU loads only for a query that repeats"
 
 
 def test_even_a_free_load_waits_for_a_second_query():
@@ -144,6 +147,12 @@ def test_planning_that_gains_nothing_stops_until_it_is_earned():
     assert allowance.covers(Runs(1, 50.0), 10**8, Rates(), 0)
     allowance.earn(10.0)
     assert allowance.covers(None, 10**8, Rates(), 0)
+
+
+def test_new_queries_on_two_cores_put_off_the_import_longer_than_repeats_or_a_gpu_do():
+    covers, new = PlanningAllowance(0, HostLimits(threads=2)).covers_import, Runs(1, 100.0)
+    assert covers(new.with_another(100.0), 1500.0, False) and covers(new, 1500.0, True)
+    assert not covers(new, 1500.0, False) and covers(new, 4000.0, False)
 
 
 def test_a_quick_statement_is_planned_only_once_its_repeats_could_have_paid():
