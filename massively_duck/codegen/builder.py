@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar, TypeVarTuple
 
 import numpy as np
 
@@ -29,12 +30,15 @@ from massively_duck.codegen.ir import (
     Term,
     Type,
     both,
+    named,
 )
 from massively_duck.devices.kernel import Field, pack_scalar
 from massively_duck.plan.expressions import Const, Parameter
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
+_make_let: Callable[[tuple[Term, Term]], Let] = partial(tuple.__new__, Let)
 _NAMED = frozenset({"literal", "variable", "scalar", "row"})
 # Past so many arguments, constant scalars are read from device memory. That leaves room for arrays and parameters.
 _MOST_UNSPILLED = 160
@@ -57,7 +61,7 @@ class Builder:
 
     def name(self, op: str, kind: Type, hint: str) -> Term:
         self._names += 1
-        return Term(op, kind, (), (hint, self._names))
+        return named(op, kind, hint, self._names)
 
     def treat_as(self, effect: Effect) -> None:
         self.least_effect = max(self.least_effect, effect)
@@ -93,7 +97,8 @@ class Builder:
     def _declare(self, op: str, kind: Type, hint: str, argument: Argument, key: Hashable) -> Term:
         term = self._declared.get(key)
         if term is None:
-            term = self.name(op, kind, hint)
+            self._names += 1
+            term = named(op, kind, hint, self._names)
             self.arguments[term] = argument
             if key is not None:
                 self._declared[key] = term
@@ -103,15 +108,17 @@ class Builder:
 
     def let(self, kind: Type, value: Term, hint: str = "v") -> Term:
         """A name for a value that has no effect. Equal values in scope share one."""
-        value = value.to(kind)
+        if value.type is not kind:
+            value = value.to(kind)
         if value.op in _NAMED:
             return value
         for scope in self._known:
-            if value in scope:
+            if scope and value in scope:
                 known: Term = scope[value]
                 return known
-        variable = self._known[-1][value] = self.name("variable", kind, hint)
-        self.body.append(Let(variable, value))
+        self._names += 1
+        variable = scope[value] = named("variable", kind, hint, self._names)
+        self.body.append(_make_let((variable, value)))
         return variable
 
     def condition(self, value: Term) -> Term:
@@ -192,11 +199,11 @@ class Builder:
         self.body, self._outer, self._known, self.least_effect = [], [], [{}], Effect.PURE
         return ended
 
-    def remember(self, key: Hashable, make: Callable[[], T]) -> T:
+    def remember(self, key: Hashable, make: Callable[[*Ts], T], *args: *Ts) -> T:
         """What `make` gave for this key, if its variables are still in scope."""
         for scope in self._known:
-            if key in scope:
+            if scope and key in scope:
                 known: T = scope[key]
                 return known
-        made = self._known[-1][key] = make()
+        made = self._known[-1][key] = make(*args)
         return made

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from massively_duck.codegen.builder import Builder
 from massively_duck.codegen.error_bounds import INEXACT_FUNCTIONS, checked_exact, is_approximate
@@ -39,6 +39,7 @@ from massively_duck.codegen.values import (
     unsigned_kind,
 )
 from massively_duck.plan.decline import NotAccelerated
+from massively_duck.plan.immutable import immutable
 from massively_duck.plan.types import HUGEINT, SqlType
 
 # The code of NaN; see `f64_code` in numbers.cuh.
@@ -50,7 +51,7 @@ _INTERVAL_BOUND = 2**73
 _MOST_STEPS = 2**21
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Coding:
     """Codes from 0 to `span`, and the way back to values like `like`, in this kernel or another."""
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from massively_duck.plan.expressions import Call, Expr, Ref, refs
+from massively_duck.plan.immutable import immutable
 
 
 def underlying_ref(expr: Expr) -> Ref | None:
@@ -16,7 +17,7 @@ def underlying_ref(expr: Expr) -> Ref | None:
     return expr if isinstance(expr, Ref) and not expr.type.is_float and expr.type.name != "INTERVAL" else None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Dependencies:
     """Each rule says that some column ids determine others. `row` stands for the identity of a row."""
 

@@ -21,6 +21,7 @@ from massively_duck.codegen.ir import (
     Term,
     Type,
     literal,
+    make_term,
     unified,
 )
 
@@ -149,7 +150,7 @@ def intrinsic(name: str, *args: Operand) -> Term:
         else:
             assert isinstance(kind, Type)
             converted.append(literal(arg, kind))
-    return Term(name, signature.result, tuple(converted))
+    return make_term((name, signature.result, tuple(converted), None))
 
 
 def add_state(sink: Term, slot: Term, words: list[Term]) -> Term:

@@ -7,6 +7,8 @@ Integer arithmetic wraps. Only `select` is lazy.
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 
@@ -29,15 +31,17 @@ class Type(enum.Enum):
     def __init__(self, label: str, size: int, rank: int) -> None:
         self.label, self.size, self.rank, self.bits = label, size, rank, 8 * size
         self.is_float, self.is_signed = label[0] == "f", label[0] == "i"
+        self._least = -(1 << self.bits - 1) if self.is_signed else 0
+        self._end = self._least + (1 << self.bits)
 
     __hash__ = object.__hash__
 
     def holds(self, number: int) -> bool:
-        half = 1 << self.bits - 1
-        return -half <= number < half if self.is_signed else 0 <= number < 2 * half
+        return self._least <= number < self._end
 
 
 BOOL, U8, U16, I32, U32, I64, U64, I128, U128, F32, F64, TEXT = Type
+_LEAST_RANK = I32.rank  # Of an operand.
 UNSIGNED = {1: U8, 2: U16, 4: U32, 8: U64, 16: U128}  # By size.
 
 
@@ -122,15 +126,32 @@ class Term(NamedTuple):
             return self
         if self.op == "literal" and not self.type.is_float and (target.is_float or target.holds(self.detail)):
             return literal(self.detail, target)
-        return Term("convert", target, (self,))
+        return make_term(("convert", target, (self,), None))
 
 
 # A number takes the type of the term beside it. It is written into the kernel, so it must not come from a user.
 Operand = Term | int | float
 
 
+# Takes all four fields as one tuple, and half the time of `Term(...)`.
+make_term: Callable[[tuple[str, Type, tuple[Term, ...], Any]], Term] = partial(tuple.__new__, Term)
+
+
 def literal(value: int | float, kind: Type) -> Term:
-    return Term("literal", kind, (), float(value) if kind.is_float else bool(value) if kind is BOOL else int(value))
+    return Term("literal", kind, (), float(value)) if kind.is_float else _whole_literal(value, kind)
+
+
+# Programs are kept for as long as their plans, and most of their terms are leaves. So they share those, which spares
+# the garbage collector a sixth of a plan's objects.
+@lru_cache(maxsize=1024)
+def _whole_literal(value: int | float, kind: Type) -> Term:
+    return Term("literal", kind, (), bool(value) if kind is BOOL else int(value))
+
+
+@lru_cache(maxsize=2**14)
+def named(op: str, kind: Type, hint: str, number: int) -> Term:
+    """A variable, an argument or a sink."""
+    return make_term((op, kind, (), (hint, number)))
 
 
 def zero(kind: Type) -> Term:
@@ -142,17 +163,20 @@ TRUE, FALSE, ROW = literal(True, BOOL), literal(False, BOOL), Term("row", U32)
 
 
 def _promoted(term: Term) -> Term:
-    return term if term.type.rank >= I32.rank else term.to(I32 if term.type is BOOL else U32)
+    return term if term.type.rank >= _LEAST_RANK else term.to(I32 if term.type is BOOL else U32)
 
 
 def _beside(number: int | float, other: Type) -> Term:
     if isinstance(number, float) or other.is_float:
         return literal(number, other if other.is_float else F64)
-    return literal(number, next(kind for kind in (other, I64, U64, I128) if kind.holds(number)))
+    fitting = other if other.holds(number) else next(kind for kind in (I64, U64, I128) if kind.holds(number))
+    return _whole_literal(number, fitting)
 
 
 def unified(x: Operand, y: Operand) -> tuple[Term, Term]:
     """The two operands in one type."""
+    if type(x) is Term and type(y) is Term and x.type is y.type and x.type.rank >= _LEAST_RANK:
+        return x, y
     if not isinstance(x, Term):
         assert isinstance(y, Term)
         x = _beside(x, _promoted(y).type)
@@ -163,7 +187,7 @@ def unified(x: Operand, y: Operand) -> tuple[Term, Term]:
 
 def binary(op: str, x: Operand, y: Operand) -> Term:
     operands = unified(x, y)
-    return Term(op, operands[0].type, operands)
+    return make_term((op, operands[0].type, operands, None))
 
 
 def _shift(op: str, x: Term, by: Operand) -> Term:
@@ -172,11 +196,11 @@ def _shift(op: str, x: Term, by: Operand) -> Term:
 
 
 def eq(x: Operand, y: Operand) -> Term:
-    return Term("==", BOOL, unified(x, y))
+    return make_term(("==", BOOL, unified(x, y), None))
 
 
 def ne(x: Operand, y: Operand) -> Term:
-    return Term("!=", BOOL, unified(x, y))
+    return make_term(("!=", BOOL, unified(x, y), None))
 
 
 def select(condition: Term, then: Operand, otherwise: Operand) -> Term:
@@ -215,7 +239,7 @@ def negated(condition: Term) -> Term:
 
 
 def load(array: Term, index: Term | int) -> Term:
-    return Term("load", array.type, (array, index if isinstance(index, Term) else literal(index, U32)))
+    return make_term(("load", array.type, (array, index if isinstance(index, Term) else literal(index, U32)), None))
 
 
 def view(data: Term, start: Term, kind: Type) -> Term:

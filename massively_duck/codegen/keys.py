@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from massively_duck.codegen.builder import Builder
 from massively_duck.codegen.coding import Coding, comparable, encode
@@ -16,6 +15,7 @@ from massively_duck.codegen.relations import not_distinct
 from massively_duck.codegen.values import Integer, Real, Value, unsigned_kind
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import Expr
+from massively_duck.plan.immutable import immutable
 
 # A hash table holds a packed key plus one, and a sort keeps all ones for "no row".
 MAX_PACKED = 2**64 - 1
@@ -36,7 +36,7 @@ def positional(ir: Builder, digits: Sequence[Digit]) -> Term:
     return number
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Packing:
     """Keys as the digits of one number. A NULL is the digit after the greatest code."""
 

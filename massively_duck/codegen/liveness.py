@@ -5,7 +5,6 @@ from __future__ import annotations
 from massively_duck.codegen.intrinsics import INTRINSICS
 from massively_duck.codegen.ir import (
     TEXT,
-    Declare,
     Do,
     Effect,
     Fail,
@@ -19,6 +18,8 @@ from massively_duck.codegen.ir import (
 )
 
 _EFFECTS = {name: each.effect for name, each in INTRINSICS.items()} | {"load": Effect.GUARDED}
+_LEAVES = frozenset({"variable", "mutable", "scalar", "array", "literal"})
+_NOTED = frozenset({"scanned", *_EFFECTS})
 
 
 class Liveness:
@@ -35,34 +36,40 @@ class Liveness:
             if term is not None:
                 self.read(term)
         body = self._block(stage.body)
-        return stage._replace(body=body, effect=self._effect, scanned=tuple(reversed(self._scanned)))
+        return Stage(body, stage.keep, self._effect, tuple(reversed(self._scanned)), stage.reserves)
 
     def read(self, term: Term) -> None:
-        op, kind, args, _ = term
-        if kind is TEXT:
+        op, args = term.op, term.args
+        if term.type is TEXT:
             self._effect = Effect.HEAVY
-        if op == "scanned":
-            self._scanned[args[0]] = None
-        elif op in _EFFECTS and _EFFECTS[op] > self._effect:
-            self._effect = _EFFECTS[op]
         if not args:
             self.used.add(term)
+        if op in _NOTED:
+            if op == "scanned":
+                self._scanned[args[0]] = None
+            elif _EFFECTS[op] > self._effect:
+                self._effect = _EFFECTS[op]
         for arg in args:
-            self.read(arg)
+            if arg.op in _LEAVES and arg.type is not TEXT:
+                self.used.add(arg)
+            else:
+                self.read(arg)
 
     def _block(self, body: list[Statement]) -> list[Statement]:
-        kept = [found for statement in reversed(body) if (found := self._statement(statement)) is not None]
+        kept = []
+        for statement in reversed(body):
+            if type(statement) is not Let:
+                kept.append(self._statement(statement))
+            elif statement.variable in self.used:
+                self.read(statement.value)
+                kept.append(statement)
         return kept[::-1]
 
-    def _statement(self, statement: Statement) -> Statement | None:
-        if isinstance(statement, Let) and statement.variable not in self.used:
-            return None
+    def _statement(self, statement: Statement) -> Statement:
         match statement:
-            case Let() | Declare():
-                self.read(statement.value)
             case If():
                 self.read(statement.condition)
-                return statement._replace(body=self._block(statement.body))
+                return If(statement.condition, self._block(statement.body))
             case Loop():
                 self._effect = Effect.HEAVY
                 for term in (statement.condition, *(step.value for step in statement.steps)):

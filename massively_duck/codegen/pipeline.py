@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
@@ -12,10 +12,11 @@ import pyarrow as pa
 from massively_duck.codegen.arguments import Constant, Counter, Memory, RunArray, Scratch
 from massively_duck.codegen.builder import Builder
 from massively_duck.codegen.dependencies import Dependencies
-from massively_duck.codegen.ir import ROW, U32, Effect, Term, Type, load
+from massively_duck.codegen.ir import ROW, U32, Effect, Term, Type, load, make_term
 from massively_duck.codegen.values import Value
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import Call, Expr, Parameter, Ref
+from massively_duck.plan.immutable import immutable
 from massively_duck.plan.types import BOOLEAN
 from massively_duck.storage.column import padded
 
@@ -75,7 +76,7 @@ def internal_ref() -> Ref:
     return Ref(next(_internal_ids), BOOLEAN)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Extent:
     """The rows of a source. If an earlier kernel writes them, `rows` is their room and `counted` holds their number."""
 
@@ -84,7 +85,7 @@ class Extent:
     zones: Constant | RunArray | None = None  # Those worth reading.
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Expansion:
     """A step that opens a loop over a row's matches, of which there are at most `fanout`."""
 
@@ -92,7 +93,7 @@ class Expansion:
     fanout: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Pipeline:
     """Each step is a predicate or an expansion. `labels` names its source and operators, for people.
 
@@ -114,17 +115,22 @@ class Pipeline:
         return any(isinstance(step, Expansion) for step in self.steps)
 
     def where(self, *steps: Expr | Expansion) -> Pipeline:
-        return replace(self, steps=(*self.steps, *steps))
+        return self._with(self.columns, self.labels, (*self.steps, *steps))
 
     def where_holds(self, reader: Reader) -> Pipeline:
         ref = internal_ref()
-        return replace(self, columns={**self.columns, ref: reader}, steps=(*self.steps, ref))
+        return self._with({**self.columns, ref: reader}, self.labels, (*self.steps, ref))
 
     def with_columns(self, columns: Mapping[Ref, Reader]) -> Pipeline:
-        return replace(self, columns={**self.columns, **columns})
+        return self._with({**self.columns, **columns}, self.labels, self.steps)
 
     def labelled(self, label: str) -> Pipeline:
-        return replace(self, labels=(*self.labels, label))
+        return self._with(self.columns, (*self.labels, label), self.steps)
+
+    def _with(
+        self, columns: Mapping[Ref, Reader], labels: tuple[str, ...], steps: tuple[Expr | Expansion, ...]
+    ) -> Pipeline:
+        return Pipeline(self.extent, columns, labels, steps, self.dependencies, self.ascending, self.scattered)
 
 
 class NeedsRowNumbers(Exception):
@@ -134,10 +140,11 @@ class NeedsRowNumbers(Exception):
 class Row:
     """One row of a pipeline, at a place in a kernel. Columns that the pipeline lacks are those of `outer`."""
 
-    __slots__ = ("context", "index", "ir", "outer", "pipeline")
+    __slots__ = ("_key", "context", "index", "ir", "outer", "pipeline")
 
     def __init__(self, context: Context, ir: Builder, pipeline: Pipeline, index: Term, outer: Row | None = None):
         self.context, self.ir, self.pipeline, self.index, self.outer = context, ir, pipeline, index, outer
+        self._key = object()  # Stands for it among what `ir` remembers, where it would close a reference cycle.
 
     @staticmethod
     def trial(context: Context, pipeline: Pipeline) -> Row:
@@ -170,14 +177,14 @@ class Row:
 
     def evaluate(self, expr: Expr) -> Value:
         if isinstance(expr, Call):
-            return self.ir.remember((self, expr), lambda: self.context.compute(self, expr))
+            return self.ir.remember((self._key, expr), self.context.compute, self, expr)
         if not isinstance(expr, Ref):
             return self.context.compute(self, expr)
         reader = self.pipeline.columns.get(expr)
         if reader is None:
             assert self.outer is not None, f"no column {expr}"
             return self.outer.evaluate(expr)
-        return self.ir.remember((self, expr.id), lambda: reader(self))
+        return self.ir.remember((self._key, expr.id), reader, self)
 
     def evaluate_all(self, exprs: Iterable[Expr]) -> list[Value]:
         return [self.evaluate(expr) for expr in exprs]
@@ -187,7 +194,7 @@ class Row:
         array = self.ir.array(hint, kind, memory, padded(self.pipeline.extent.rows))
         # A column that belongs to no pipeline may be shorter than the scan.
         is_scanned = self.index is ROW and self.pipeline.columns
-        return Term("scanned", kind, (array,)) if is_scanned else load(array, self.index)
+        return make_term(("scanned", kind, (array,), None)) if is_scanned else load(array, self.index)
 
     def read(self, reader: Reader, rows: int, index: Term) -> Value:
         """The value at `index` of a column of `rows` rows that belongs to no pipeline."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -30,6 +30,7 @@ from massively_duck.codegen.ir import (
     ne,
     negated,
 )
+from massively_duck.plan.immutable import immutable
 from massively_duck.plan.types import BOOLEAN, SqlType
 
 INT128_LIMITS = (-(2**127), 2**127 - 1)
@@ -37,7 +38,7 @@ INT128_LIMITS = (-(2**127), 2**127 - 1)
 NO_TERM = FALSE
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Value:
     """Where `null` holds, `term` is arbitrary, unless this is a `Text`, which is then empty."""
 
@@ -55,7 +56,7 @@ class Value:
         return self.null != FALSE
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Integer(Value):
     """A physical value from `low` to `high`, or a position in `dictionary`. `code` holds `(term - low) / step`."""
 
@@ -89,7 +90,7 @@ class LazyGrid(NamedTuple):
     find: Callable[[], Grid | None]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Real(Value):
     """`exact` is the number that this was cast from without loss.
 
@@ -107,7 +108,7 @@ class Real(Value):
         return float_kind(self.type)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Text(Value):
     @property
     def kind(self) -> Type:
@@ -156,12 +157,14 @@ def is_false(value: Value) -> Term:
 def from_code(ir: Builder, like: Integer, code: Term, null: Term) -> Integer:
     """The value with this code, in the range of `like`."""
     if like.dictionary is not None:
-        return replace(like, term=code.to(I32), null=null, code=code)
-    kind = like.kind
-    offset = code.to(UNSIGNED[kind.size])
-    if like.step != 1:
-        offset *= wrapping(ir, "step", kind, like.step, code)
-    return replace(like, term=ir.let(kind, offset + wrapping(ir, "low", kind, like.low, code)), null=null, code=code)
+        term = code.to(I32)
+    else:
+        kind = like.kind
+        offset = code.to(UNSIGNED[kind.size])
+        if like.step != 1:
+            offset *= wrapping(ir, "step", kind, like.step, code)
+        term = ir.let(kind, offset + wrapping(ir, "low", kind, like.low, code))
+    return Integer(like.type, term, null, like.low, like.high, like.step, code, like.dictionary)
 
 
 def code_of(ir: Builder, value: Integer) -> Term:

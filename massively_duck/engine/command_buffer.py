@@ -105,14 +105,16 @@ class CommandBuffer:
     def _add_launch(
         self, step: LaunchStep, compiled: Compiled, memory: MemoryMap, workspace: Workspace, cores: int
     ) -> None:
-        kinds = (term.type for term in step.program.arguments)
-        values = [_fixed(each, kind.is_float, memory) for each, kind in zip(step.arguments, kinds, strict=True)]
+        pairs = list(zip(step.program.arguments, step.arguments, strict=True))
+        values = [each if type(each) is int else _fixed(each, term.type.is_float, memory) for term, each in pairs]
         prepare = interpreted_launch if self.is_interpreted else compiled_launch
         launch, setter, image = prepare(step, compiled, values, workspace, cores)
         if image is not None:
             self._images.append((launch.setter(0), image))
         for position, argument in enumerate(step.arguments):
             match argument:
+                case int() | None:
+                    pass
                 case Derived():
                     self._scalars.append((setter(position), argument))
                 case Length(array, times):
@@ -121,8 +123,7 @@ class CommandBuffer:
                     self._arrays.setdefault(array, ([], []))[0].append((setter(position), 0))
                 case Array(Slice(array, start)):
                     self._arrays.setdefault(array, ([], []))[0].append((setter(position), start))
-        arrays = zip(step.program.arguments, step.arguments, strict=True)
-        nbytes = sum(term.type.size * array.length for term, array in arrays if isinstance(array, Array))
+        nbytes = sum([term.type.size * array.length for term, array in pairs if isinstance(array, Array)])
         work = partial(workspace.stream.launch, launch)
         self._commands.append(_Command(step.program.name, work, True, launch, step.rows, nbytes))
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from massively_duck.codegen.interpreter.assembler import assemble
+from massively_duck.codegen.ir import Term
 from massively_duck.devices.device import Compiled, Device, Launch
 from massively_duck.devices.kernel import Argument, Array, Field, Kernel, field_writer, pack_arguments
 from massively_duck.engine.workspace import Workspace
@@ -63,7 +64,7 @@ def interpreted_launch(
     device, program = workspace.device, step.program
     shape, code = device.shape, assemble(program, step.arguments, device.shape, step.rows)
     image = bytearray(code.image)
-    fields = tuple(Field(term.detail[0], term.type.label, term.op == "array") for term in program.arguments)
+    fields = tuple(map(_field_of, program.arguments))
     checked = pack_arguments(Kernel(program.name, (), fields, ""), values, device.name)
 
     def setter(position: int) -> Setter:
@@ -82,6 +83,11 @@ def interpreted_launch(
     arguments = [None, registers, code.register_bytes, code.code_start]
     launch = device.prepare(interpreter, arguments, blocks, shape.threads, code.shared_bytes)
     return PreparedLaunch(launch, setter, np.frombuffer(image, np.uint8))
+
+
+@lru_cache(maxsize=2**13)
+def _field_of(argument: Term) -> Field:
+    return Field(argument.detail[0], argument.type.label, argument.op == "array")
 
 
 def _set_all(writers: list[tuple[Setter, int]], value: Any) -> None:

@@ -135,9 +135,9 @@ class PlanBuilder:
             raise NotAccelerated("too_large", "The aggregates' states do not fit in a block's shared memory.")
         # With padding, a scalar of 16 bytes may take twice that.
         sizes = (32 if term.op == "scalar" and term.type.size > 8 else 8 for term in program.arguments)
-        if sum(sizes) > MAX_ARGUMENT_BYTES:
+        if 32 * len(program.arguments) > MAX_ARGUMENT_BYTES and sum(sizes) > MAX_ARGUMENT_BYTES:
             raise NotAccelerated("too_large", "One pipeline holds more columns and literals than a kernel can take.")
-        values = tuple(arguments[term] for term in program.arguments)
+        values = tuple(map(arguments.__getitem__, program.arguments))
         self.steps.append(LaunchStep(program, values, rows, shared_bytes, label))
 
     def guard(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from massively_duck.codegen.coding import comparable
 from massively_duck.codegen.dictionaries import translate
@@ -14,9 +13,10 @@ from massively_duck.codegen.keys import MAX_PACKED, hash_keys, positional
 from massively_duck.codegen.pipeline import Row
 from massively_duck.codegen.values import Integer, Value, as_integer, signed_kind, unsigned_kind, wrapping
 from massively_duck.plan.expressions import Expr
+from massively_duck.plan.immutable import immutable
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class JoinKeys:
     """Packed in the build side's `ranges`. With none, the number is a hash, and a match must still compare the keys."""
 

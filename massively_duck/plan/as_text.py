@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 from massively_duck.plan.expressions import Call, Expr
+from massively_duck.plan.immutable import immutable
 from massively_duck.plan.operators import Project
 from massively_duck.plan.types import VARCHAR, SqlType
 
@@ -20,7 +20,7 @@ _FIELD_NAME = re.compile(r'"[^"]*"')
 _TYPE_NAME = re.compile(r"[A-Z_]+")
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class FromText(Project):
     """Lies just above the cut, and makes nested values of the text that its input gives."""
 

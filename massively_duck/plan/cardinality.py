@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from massively_duck.plan.expressions import TRUE, Call, Const, Expr, Parameter, Ref, amount_of, refs, with_values
 from massively_duck.plan.generated_rows import MOST_GENERATED_ROWS, generated_rows
+from massively_duck.plan.immutable import immutable
 from massively_duck.plan.intervals import interval_of
 from massively_duck.plan.literals import MICROSECONDS_PER_DAY
 from massively_duck.plan.logic import unwidened
@@ -47,7 +48,7 @@ _PART_VALUES |= {"dayofweek": 7, "isodow": 7, "dayname": 7, "minute": 60, "secon
 _UNIT_DAYS = {"year": 365, "quarter": 91, "month": 30, "week": 7, "day": 1, "hour": 1 / 24, "minute": 1 / 1440}
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class _Domain:
     """The values that a column has where it is made, before any filter: in node `source`, of `rows` rows."""
 
@@ -65,8 +66,11 @@ def estimate_rows(node: Node, statistics: Statistics) -> float:
     return Estimator(statistics).rows(node)
 
 
+_PIPELINED = (Filter, Project, Join, AsofJoin)
+
+
 def _driver(node: Node) -> Node:
-    while isinstance(node, Filter | Project | Join | AsofJoin):
+    while isinstance(node, _PIPELINED):
         node = node.inputs[0]
     return node
 
@@ -79,10 +83,11 @@ class Estimator:
 
     def rows(self, node: Node) -> float:
         """At least 1, so that ratios are always defined."""
-        if id(node) not in self._rows:
-            inputs = [self.rows(child) for child in node.inputs]
-            self._rows[id(node)] = node, max(self._estimate(node, inputs), 1.0)
-        return self._rows[id(node)][1]
+        known = self._rows.get(id(node))
+        if known is None:
+            inputs = list(map(self.rows, node.inputs))
+            known = self._rows[id(node)] = node, max(self._estimate(node, inputs), 1.0)
+        return known[1]
 
     def driving_rows(self, node: Node) -> float:
         """The rows that enter the pipeline which ends at `node`, before its filters and joins."""

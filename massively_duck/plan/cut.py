@@ -44,7 +44,7 @@ _NEEDS_AN_ORDER = "The order in which DuckDB gives the rows of a window shows in
 _ARITHMETIC = frozenset({*MIRRORED, "+", "-", "*", "/", "//", "%", "abs", "cast", "case", "coalesce", "and", "or"})
 
 
-class Cut:
+class Cut(Descent):
     """`remainder` reads `fragments[i]` as `FragmentResult(index=i)`. `declined` says why each heavy operator stayed.
 
     With `lowest`, each fragment ends at its first heavy operator, for when the data has defeated one that went on.
@@ -58,20 +58,20 @@ class Cut:
         prepare: Prepare | None = None,
         lowest: bool = False,
     ) -> None:
+        super().__init__()
         self._derived, self._prepare, self._lowest = derived, prepare or (lambda node, _: node), lowest
         self._numbering, self._obstacles = Numbering(root), Obstacles(root, unsupported)
         self._in_order: Node | None = None  # The rows under the latest LIMIT with no order, which takes DuckDB's first.
-        self._descend = Descent(self._divide)
         self.fragments: list[Node] = []
         self.declined: list[NotAccelerated] = []
         try:
-            self.remainder = self._narrow(self._divide(root))
+            self.remainder = self._narrow(self.visit(root))
         finally:
-            del self._prepare  # A cut lies in cycles, and this would keep a dropped session's file open with it.
+            del self._prepare  # A raised decline holds its cut in a cycle, which must not keep the session's file open.
 
-    def _divide(self, node: Node) -> Node:
+    def visit(self, node: Node) -> Node:
         if self._lowest and not _is_lowest(node):
-            return self._descend(node)
+            return self.descend(node)
         late = isinstance(node, Limit | Filter) and split_for_wanted_groups(node, self._rows_wanted, self._numbering)
         if late and isinstance(finished := self._finished(node, late), Node):
             return finished
@@ -94,7 +94,7 @@ class Cut:
                 self.declined.append(obstacle)
         elif isinstance(node, DistinctOn):
             self.declined.append(left_to_duckdb(node))
-        return self._descend(node)
+        return self.descend(node)
 
     def _finished(self, node: Node, split: Split) -> Node | NotAccelerated:
         rows = select(prune_columns(inline_shared(self._lowered(split.rows))), split.rows.output)

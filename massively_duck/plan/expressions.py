@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
+from massively_duck.plan.immutable import immutable
 from massively_duck.plan.types import BOOLEAN, SqlType
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Ref:
     """A column. Its id is unique in the whole plan."""
 
     id: int
     type: SqlType
 
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(other) is Ref and self.id == other.id and self.type == other.type)
+
     def __hash__(self) -> int:
         return self.id
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Const:
     """A physical value (see `types`), or None for NULL. A BLOB is held as the text that casts to it."""
 
@@ -35,7 +39,7 @@ class Const:
         return hash(repr(self.value))
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Parameter:
     """A constant whose value comes with each run, at `index` of the run's `ParameterValues`. It is never NULL.
 
@@ -51,7 +55,7 @@ class Parameter:
 ParameterValues = Sequence[Any]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Call:
     """One of DuckDB's deterministic built-in functions by its own name (`+`, `~~`, `year`), or one of these forms:
 
@@ -76,8 +80,8 @@ class Call:
     _hash: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "refs", refs(*self.args))
-        object.__setattr__(self, "_hash", hash((self.name, self.args, self.type.name)))
+        self.refs = refs(*self.args)  # type: ignore[misc]
+        self._hash = hash((self.name, self.args, self.type.name))  # type: ignore[misc]
 
     def __hash__(self) -> int:
         return self._hash
@@ -99,7 +103,7 @@ INEXPRESSIBLE = "inexpressible"
 Split = Literal["never", "always", "if_not_null", "if_count_is_shared"]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class AggregateCall:
     """An aggregate by its canonical name. A quantile has one argument and one `fraction`.
 
@@ -118,7 +122,7 @@ class AggregateCall:
     may_cancel: bool = True  # False once a sum of floats is known to have no negative term.
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class SortKey:
     expr: Expr
     descending: bool
@@ -154,7 +158,7 @@ def refs(*exprs: Expr) -> frozenset[Ref]:
 
 def substitute(expr: Expr, columns: Mapping[Ref, Expr]) -> Expr:
     if isinstance(expr, Call):
-        return Call(expr.name, tuple(substitute(arg, columns) for arg in expr.args), expr.type)
+        return Call(expr.name, tuple([substitute(arg, columns) for arg in expr.args]), expr.type)
     return columns.get(expr, expr) if isinstance(expr, Ref) else expr
 
 

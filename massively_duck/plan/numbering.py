@@ -21,9 +21,8 @@ class Numbering:
     def next_id(self) -> int:
         if self._root is not None:  # Most passes never ask, so the plan is searched only now.
             found = list(nodes(self._root))
-            columns = frozenset[Ref]().union(*(node.output_set for node in found))
-            shared = [node for node in found if isinstance(node, Shared)]
-            self._last = max([0, *[ref.id for ref in columns], *[node.id for node in shared]])
+            columns = [ref.id for node in found for ref in node.output]
+            self._last = max([0, *columns, *[node.id for node in found if isinstance(node, Shared)]])
             self._root = None
         self._last += 1
         return self._last
@@ -47,20 +46,19 @@ class Numbering:
     def copy(self, root: Node, chosen: Mapping[Ref, Ref] | None = None) -> tuple[Node, dict[Ref, Ref]]:
         """The same subplan with new columns, and the new column for each old one. Shared inputs stay shared."""
         renamed = dict(chosen or {})
+        return self._copy(root, renamed), renamed
 
-        def visit(node: Node) -> Node:
-            for ref in node.output:
-                if ref not in renamed:
-                    renamed[ref] = self.column(ref.type)
-            if isinstance(node, Unary) and not isinstance(node, Shared):
-                node = replace(node, input=visit(node.input))
-            elif isinstance(node, Join | AsofJoin):
-                node = replace(node, left=visit(node.left), right=visit(node.right))
-            elif isinstance(node, Union):
-                node = replace(node, branches=tuple(map(visit, node.branches)))
-            return map_expressions(node, lambda expr: substitute(expr, renamed))
-
-        return visit(root), renamed
+    def _copy(self, node: Node, renamed: dict[Ref, Ref]) -> Node:
+        for ref in node.output:
+            if ref not in renamed:
+                renamed[ref] = self.column(ref.type)
+        if isinstance(node, Unary) and not isinstance(node, Shared):
+            node = replace(node, input=self._copy(node.input, renamed))
+        elif isinstance(node, Join | AsofJoin):
+            node = replace(node, left=self._copy(node.left, renamed), right=self._copy(node.right, renamed))
+        elif isinstance(node, Union):
+            node = replace(node, branches=tuple([self._copy(branch, renamed) for branch in node.branches]))
+        return map_expressions(node, lambda expr: substitute(expr, renamed))
 
     def inline(self, use: Shared) -> Node:
         """A private copy of a shared subplan, with the use's columns."""

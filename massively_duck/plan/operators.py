@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from massively_duck.plan.expressions import AggregateCall, Call, Expr, Parameter, Ref, SortKey
+from massively_duck.plan.immutable import immutable
 from massively_duck.plan.names import TableName
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Node:
-    """`output` is the node's columns in order, and `output_set` the same as a set. Both are made with the node."""
+    """`output` is the node's columns in order. It is made with the node, as is the tuple of its `inputs`."""
 
+    inputs: tuple[Node, ...] = field(init=False, repr=False, compare=False)
     output: tuple[Ref, ...] = field(init=False, repr=False, compare=False)
-    output_set: frozenset[Ref] = field(init=False, repr=False, compare=False)
+    _as_set: frozenset[Ref] | None = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "output", self._output())
-        object.__setattr__(self, "output_set", self._output_set())
+        self.inputs, self.output, self._as_set = self._inputs(), self._output(), None  # type: ignore[misc]
 
     @property
-    def inputs(self) -> tuple[Node, ...]:
+    def output_set(self) -> frozenset[Ref]:
+        if (found := self._as_set) is None:
+            found = self._as_set = self._output_set()  # type: ignore[misc]
+        return found
+
+    def _inputs(self) -> tuple[Node, ...]:
         return ()
 
     def _output(self) -> tuple[Ref, ...]:
@@ -31,12 +37,11 @@ class Node:
         return frozenset(self.output)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Unary(Node):
     input: Node
 
-    @property
-    def inputs(self) -> tuple[Node, ...]:
+    def _inputs(self) -> tuple[Node, ...]:
         return (self.input,)
 
     def _output(self) -> tuple[Ref, ...]:
@@ -46,7 +51,7 @@ class Unary(Node):
         return self.input.output_set if self.output is self.input.output else frozenset(self.output)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Scan(Node):
     table: TableName
     columns: tuple[tuple[Ref, str], ...]
@@ -55,7 +60,7 @@ class Scan(Node):
         return tuple([ref for ref, _ in self.columns])
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Leaf(Node):
     columns: tuple[Ref, ...]
 
@@ -63,12 +68,12 @@ class Leaf(Node):
         return self.columns
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Values(Leaf):
     rows: tuple[tuple[Expr, ...], ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class TableFunction(Leaf):
     """A built-in that generates one column from constants."""
 
@@ -80,14 +85,14 @@ class TableFunction(Leaf):
 ONE_ROW = Values((), ((),))
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Filter(Unary):
     """Keeps the rows for which every predicate is true."""
 
     predicates: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Project(Unary):
     """Outputs just these columns. `(ref, ref)` passes one through."""
 
@@ -97,7 +102,7 @@ class Project(Unary):
         return tuple([ref for ref, _ in self.columns])
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Aggregate(Unary):
     """One row a group; with no keys, exactly one row."""
 
@@ -108,7 +113,7 @@ class Aggregate(Unary):
         return tuple([ref for ref, _ in (*self.keys, *self.aggregates)])
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class JoinKey:
     left: Expr
     right: Expr
@@ -118,7 +123,7 @@ class JoinKey:
 JoinKind = Literal["inner", "left", "single", "semi", "anti", "mark"]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Join(Node):
     """`left` probes and `right` is the build side. Rows match when all keys are equal and all of `residual` is true.
 
@@ -133,8 +138,7 @@ class Join(Node):
     residual: tuple[Expr, ...] = ()
     mark: Ref | None = None
 
-    @property
-    def inputs(self) -> tuple[Node, ...]:
+    def _inputs(self) -> tuple[Node, ...]:
         return (self.left, self.right)
 
     def _output(self) -> tuple[Ref, ...]:
@@ -143,10 +147,12 @@ class Join(Node):
         return self.left.output + ((self.mark,) if self.mark else ())
 
     def _output_set(self) -> frozenset[Ref]:
-        return self.left.output_set.union(self.output[len(self.left.output) :])
+        if self.kind in ("inner", "left", "single"):
+            return self.left.output_set | self.right.output_set
+        return self.left.output_set | {self.mark} if self.mark else self.left.output_set
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class AsofJoin(Node):
     """Each left row with the nearest right row that has its keys and meets `inequality`, or with NULLs.
 
@@ -158,8 +164,7 @@ class AsofJoin(Node):
     keys: tuple[JoinKey, ...]
     inequality: Call
 
-    @property
-    def inputs(self) -> tuple[Node, ...]:
+    def _inputs(self) -> tuple[Node, ...]:
         return (self.left, self.right)
 
     def as_left_join(self) -> Join:
@@ -170,22 +175,21 @@ class AsofJoin(Node):
         return self.left.output + self.right.output
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Union(Node):
     """UNION ALL: each branch's output lines up with `columns` by position."""
 
     branches: tuple[Node, ...]
     columns: tuple[Ref, ...]
 
-    @property
-    def inputs(self) -> tuple[Node, ...]:
+    def _inputs(self) -> tuple[Node, ...]:
         return self.branches
 
     def _output(self) -> tuple[Ref, ...]:
         return self.columns
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Shared(Unary):
     """One use of a subplan that is computed once. Uses with the same `id` have equal inputs.
 
@@ -199,7 +203,7 @@ class Shared(Unary):
         return self.columns
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class TopK(Unary):
     """Keeps at least the first `count` rows in this order, unsorted. DuckDB sorts and cuts.
 
@@ -211,7 +215,7 @@ class TopK(Unary):
     whole_order: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class TopPerGroup(Unary):
     """Exactly the rows whose `function` over this window is at most `count`, with that number as `rank`."""
 
@@ -225,7 +229,7 @@ class TopPerGroup(Unary):
         return (*self.input.output, self.rank)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class FrameBound:
     """`words` is SQL, such as PRECEDING after an offset or CURRENT ROW without one."""
 
@@ -233,7 +237,7 @@ class FrameBound:
     offset: Expr | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class WindowCall:
     function: AggregateCall
     partition: tuple[Expr, ...]
@@ -245,7 +249,7 @@ class WindowCall:
     ignore_nulls: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Window(Unary):
     calls: tuple[tuple[Ref, WindowCall], ...]
 

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from massively_duck.plan.expressions import Expr, Parameter, Ref, SortKey
+from massively_duck.plan.immutable import immutable
 from massively_duck.plan.operators import Leaf, Unary
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class FragmentResult(Leaf):
     """The rows that come back from below the cut."""
 
     index: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Sort(Unary):
     order: tuple[SortKey, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Limit(Unary):
     count: int | Parameter | None
     offset: int | Parameter
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class DistinctOn(Unary):
     """The first row, in `order`, for each value of `keys`."""
 
@@ -34,7 +33,7 @@ class DistinctOn(Unary):
     order: tuple[SortKey, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Unnest(Unary):
     """Repeats each row for the elements of these lists, taken side by side."""
 
@@ -44,6 +43,6 @@ class Unnest(Unary):
         return (*self.input.output, *(ref for ref, _ in self.lists))
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class LateralSeries(Unnest):
     """`range` or `generate_series` of expressions, as it is imported from FROM. See `passes.generate_series`."""

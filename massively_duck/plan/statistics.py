@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Protocol
 
 from massively_duck.plan.expressions import ParameterValues
+from massively_duck.plan.immutable import immutable
 from massively_duck.plan.names import TableName
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class ColumnStatistics:
     """`low` and `high` are physical values. `unique` and `nullable=False` are proofs; `distinct` is an estimate."""
 
@@ -31,7 +31,7 @@ class Statistics(Protocol):
     def column(self, table: TableName, name: str) -> ColumnStatistics: ...
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class CopiedStatistics:
     """Implements `Statistics` with plain numbers, so that whoever keeps it keeps no column or dictionary alive."""
 

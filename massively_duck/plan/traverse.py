@@ -30,6 +30,7 @@ from massively_duck.plan.operators import (
     JoinKey,
     Node,
     Project,
+    Scan,
     Shared,
     TableFunction,
     TopK,
@@ -44,6 +45,7 @@ from massively_duck.plan.remainder import DistinctOn, Limit, Sort, Unnest
 
 AnyNode = TypeVar("AnyNode", bound=Node)
 
+_EXPRESSIONS = (Ref, Const, Parameter, Call)
 _HOLDERS = (AggregateCall, SortKey, JoinKey, WindowCall, FrameBound)
 
 
@@ -53,11 +55,11 @@ def nodes(root: Node) -> Iterator[Node]:
     while stack:
         node = stack.pop()
         yield node
-        if isinstance(node, Shared):
+        if type(node) is Shared:
             if node.id in seen:
                 continue
             seen.add(node.id)
-        stack.extend(reversed(node.inputs))
+        stack += node.inputs[::-1]
 
 
 def contains(root: Node, kinds: type[Node] | tuple[type[Node], ...]) -> bool:
@@ -70,12 +72,14 @@ def expressions(node: Node) -> tuple[Expr, ...]:
         case Filter():
             return node.predicates
         case Project():
-            return tuple(expr for _, expr in node.columns)
-        case Aggregate():
-            arguments = (expr for _, call in node.aggregates for expr in operands(call))
-            return (*(expr for _, expr in node.keys), *arguments)
+            return tuple([expr for _, expr in node.columns])
         case Join():
-            return (*(side for key in node.keys for side in (key.left, key.right)), *node.residual)
+            return (*[side for key in node.keys for side in (key.left, key.right)], *node.residual)
+        case Scan():
+            return ()
+        case Aggregate():
+            arguments = [expr for _, call in node.aggregates for expr in operands(call)]
+            return (*[expr for _, expr in node.keys], *arguments)
         case AsofJoin():
             return expressions(node.as_left_join())
         case TopK() | Sort():
@@ -105,24 +109,25 @@ def _window_operands(call: WindowCall) -> tuple[Expr, ...]:
 
 
 def _sorted_by(order: tuple[SortKey, ...]) -> tuple[Expr, ...]:
-    return tuple(key.expr for key in order)
+    return tuple([key.expr for key in order])
 
 
 def map_expressions(node: AnyNode, function: Callable[[Expr], Expr]) -> AnyNode:
     """This one node with `function` applied to its expressions, and to the columns that it defines."""
-
-    def visit(value: Any) -> Any:
-        if isinstance(value, Ref | Const | Parameter | Call):
-            return function(value)
-        if type(value) is tuple:
-            return tuple(map(visit, value))
-        return rebuild(value) if isinstance(value, _HOLDERS) else value
-
-    def rebuild(holder: Any) -> Any:
-        return type(holder)(*(visit(getattr(holder, name)) for name in holder.__match_args__))
-
-    rebuilt: AnyNode = rebuild(node)
+    rebuilt: AnyNode = _with_fields_mapped(node, function)
     return rebuilt
+
+
+def _with_fields_mapped(holder: Any, function: Callable[[Expr], Expr]) -> Any:
+    return type(holder)(*[_mapped(getattr(holder, name), function) for name in holder.__match_args__])
+
+
+def _mapped(value: Any, function: Callable[[Expr], Expr]) -> Any:
+    if type(value) is tuple:
+        return tuple([_mapped(each, function) for each in value])
+    if isinstance(value, _EXPRESSIONS):
+        return function(value)
+    return _with_fields_mapped(value, function) if isinstance(value, _HOLDERS) else value
 
 
 def plan_parameters(root: Node) -> list[Parameter]:
@@ -184,6 +189,8 @@ def with_inputs(node: Node, inputs: Sequence[Node]) -> Node:
         return Project(inputs[0], node.columns)
     if type(node) is Filter:
         return Filter(inputs[0], node.predicates)
+    if type(node) is Aggregate:
+        return Aggregate(inputs[0], node.keys, node.aggregates)
     if isinstance(node, Shared | Union):
         inputs = [select(new, old.output) for new, old in zip(inputs, node.inputs, strict=True)]
     if isinstance(node, Unary):
@@ -195,26 +202,33 @@ def with_inputs(node: Node, inputs: Sequence[Node]) -> Node:
 
 
 class Descent:
-    """Applies `visit` to a node's inputs, and only once to a shared one."""
+    """A pass from the top down. As closures, its steps would keep each plan that they saw in a reference cycle."""
 
-    def __init__(self, visit: Callable[[Node], Node]) -> None:
-        self._visit = visit
+    def __init__(self) -> None:
         self._shared: dict[int, Node] = {}
 
-    def __call__(self, node: Node) -> Node:
-        if not isinstance(node, Shared):
-            return with_inputs(node, list(map(self._visit, node.inputs)))
+    def visit(self, node: Node) -> Node:
+        raise NotImplementedError
+
+    def descend(self, node: Node) -> Node:
+        """Visits the node's inputs, and a shared one only once."""
+        if type(node) is not Shared:
+            return with_inputs(node, list(map(self.visit, node.inputs))) if node.inputs else node
         if node.id not in self._shared:
-            self._shared[node.id] = select(self._visit(node.input), node.input.output)
+            self._shared[node.id] = select(self.visit(node.input), node.input.output)
         definition = self._shared[node.id]
-        return node if definition is node.input else replace(node, input=definition)
+        return node if definition is node.input else Shared(definition, node.id, node.columns)
+
+
+class _Rewriting(Descent):
+    def __init__(self, rule: Callable[[Node], Node]) -> None:
+        super().__init__()
+        self._rule = rule
+
+    def visit(self, node: Node) -> Node:
+        return self._rule(self.descend(node))
 
 
 def rewrite(root: Node, rule: Callable[[Node], Node]) -> Node:
     """Applies `rule` to every node, inputs first."""
-
-    def visit(node: Node) -> Node:
-        return rule(descend(node))
-
-    descend = Descent(visit)
-    return visit(root)
+    return _Rewriting(rule).visit(root)

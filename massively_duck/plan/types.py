@@ -89,6 +89,13 @@ class SqlType:
     scale: int = 0
     labels: tuple[str, ...] = ()
 
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            type(other) is SqlType
+            and self.name == other.name
+            and (self.width, self.scale, self.labels) == (other.width, other.scale, other.labels)
+        )
+
     def __hash__(self) -> int:
         return hash(self.name) + self.scale
 

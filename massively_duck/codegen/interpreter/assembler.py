@@ -39,6 +39,7 @@ from massively_duck.devices.device import Shape
 from massively_duck.devices.kernel import Field, pack_scalar
 
 SLOT_BYTES = 16  # Of each argument and literal.
+_EMPTY_SLOT = bytes(SLOT_BYTES)
 _SCAN_SLOTS = 4
 _SINK_SIZE = 16  # A sink's state takes a register of the widest kind.
 _UNIFORM = frozenset({"literal", "scalar", "spilled"})
@@ -157,7 +158,8 @@ class _Assembler:
             # A `match` that takes the fields apart would be a tenth of the time to assemble.
             if type(statement) is Let or type(statement) is Declare:
                 variable, value = statement
-                register, op = self._value(value), _source(value).op
+                value = _source(value) if value.op == "convert" else value
+                register, op = self._value(value), value.op
                 if op == "mutable" or (op == "variable" and variable.op == "mutable"):
                     register = self._raw("move", UNSIGNED[register.size], [register])
                 self._variables[variable] = register
@@ -224,6 +226,8 @@ class _Assembler:
         op, kind, args, _ = term = _source(term) if term.op == "convert" else term
         if op in ("variable", "mutable"):
             return self._variables[term]
+        if op in _MIRRORED and (kind is not BOOL or op not in ("&", "|")):
+            return self._operator(term)
         stored = UNSIGNED[kind.size]
         if op in _UNIFORM:
             return self._instruction(("move", stored, (("uniform", stored),)), [self._slot(term)])
@@ -336,10 +340,14 @@ class _Assembler:
 
     def _slot(self, term: Term) -> int:
         """Where a literal, a scalar or an array's address lies."""
-        offset = self._slots.setdefault(term, len(self._data))
-        if offset == len(self._data):
-            self._data += bytes(SLOT_BYTES)
-            self._place(term, offset)
+        offset = self._slots.get(term)
+        if offset is None:
+            offset = self._slots[term] = len(self._data)
+            self._data += _EMPTY_SLOT
+            if term.op in ("scalar", "array"):
+                self._offsets[term].append((offset, 0))
+            else:
+                self._place(term, offset)
         return offset
 
     def _place(self, term: Term, offset: int) -> None:
@@ -350,7 +358,7 @@ class _Assembler:
         elif term.op != "literal":
             self._offsets[term].append((offset, 0))
         elif term.type is not TEXT:
-            packed = pack_scalar(Field("literal", U8.label if term.type is BOOL else term.type.label), term.detail)
+            packed = _packed(term.detail, term.type)
             self._data[offset : offset + len(packed)] = packed
 
     def _spilled(self, term: Term) -> bytes:
@@ -364,6 +372,12 @@ class _Assembler:
         number = self._arguments[term]
         assert isinstance(number, int)
         return number
+
+
+def _packed(number: int | float, kind: Type) -> bytes:
+    if kind.is_float:
+        return pack_scalar(Field("literal", kind.label), number)
+    return int(number).to_bytes(kind.size, "little", signed=kind.is_signed)
 
 
 def _source(term: Term) -> Term:

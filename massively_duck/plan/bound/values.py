@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from massively_duck.plan.bound.document import Json
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import Call, Const, Expr
@@ -35,7 +37,7 @@ def import_type(entry: Json) -> SqlType:
             return SqlType("JSON")
         name = info["alias"]
     elif name == "DECIMAL":
-        return SqlType(name, info["width"], info["scale"])
+        return _decimal(info["width"], info["scale"])
     elif name == "ENUM":
         return SqlType(name, labels=tuple(info["values"]))
     elif name == "VARCHAR":
@@ -50,6 +52,12 @@ def import_type(entry: Json) -> SqlType:
         members = [_member(field["second"]) for field in info["child_types"]]
         return SqlType(f"{name}({', '.join(map(str.__add__, labels, members))})")
     raise NotAccelerated("unsupported_type", f"The type {name} is not supported.")
+
+
+@cache
+def _decimal(width: int, scale: int) -> SqlType:
+    """One object for each, since equal types are compared much sooner if they are the same."""
+    return SqlType("DECIMAL", width, scale)
 
 
 def _member(entry: Json) -> str:

@@ -17,19 +17,20 @@ _LONGEST_COPY = 8
 
 def inline_shared(root: Node) -> Node:
     uses = Counter(node.id for node in nodes(root) if isinstance(node, Shared))
-    if not uses:
-        return root
-    numbering = Numbering(root)
+    return _Inlining(root, uses).visit(root) if uses else root
 
-    def inline(node: Node) -> Node:
+
+class _Inlining(Descent):
+    def __init__(self, root: Node, uses: Counter[int]) -> None:
+        super().__init__()
+        self._uses, self._numbering = uses, Numbering(root)
+
+    def visit(self, node: Node) -> Node:
         # From the top down, since a copy stops at shared inputs: a chain of CTEs is then copied once in all.
-        while isinstance(node, Shared) and uses[node.id] == 1:
-            node = numbering.inline(node)
-        node = descend(node)
-        return numbering.inline(node) if isinstance(node, Shared) and _is_plain_scan(node.input) else node
-
-    descend = Descent(inline)
-    return inline(root)
+        while isinstance(node, Shared) and self._uses[node.id] == 1:
+            node = self._numbering.inline(node)
+        node = self.descend(node)
+        return self._numbering.inline(node) if isinstance(node, Shared) and _is_plain_scan(node.input) else node
 
 
 def _is_plain_scan(node: Node) -> bool:

@@ -31,13 +31,16 @@ _ProbeRank = tuple[float, float, list[str]]
 
 
 def order_joins(root: Node, statistics: Statistics) -> Node:
-    estimator = Estimator(statistics)
+    return _JoinOrdering(statistics).visit(root)
 
-    def visit(node: Node) -> Node:
-        return _JoinGraph(node, visit, estimator).arranged() if _is_run(node) else descend(node)
 
-    descend = Descent(visit)
-    return visit(root)
+class _JoinOrdering(Descent):
+    def __init__(self, statistics: Statistics) -> None:
+        super().__init__()
+        self._estimator = Estimator(statistics)
+
+    def visit(self, node: Node) -> Node:
+        return _JoinGraph(node, self.visit, self._estimator).arranged() if _is_run(node) else self.descend(node)
 
 
 def _is_run(node: Node) -> bool:
@@ -103,7 +106,10 @@ class _JoinGraph:
         self._tests = {place: (test, self._read_by(*join_conditions(test))) for place, test in enumerate(tests)}
 
     def arranged(self) -> Node:
-        return self._assemble(self._snowflake(), is_spine=True).node
+        arranged = self._assemble(self._snowflake(), is_spine=True).node
+        for relation in self._relations:
+            relation.equated.clear()  # Each refers back to it.
+        return arranged
 
     def _size(self, node: Node) -> float:
         return self._estimator.driving_rows(node) * (_AGGREGATED_WEIGHT if _is_aggregated(node) else 1)
@@ -209,7 +215,8 @@ class _JoinGraph:
             join = self._inner(joined, best)
             joined.relations |= best.relations
             joined.values = best.values | joined.values
-            joined.node = replace(join, residual=(*join.residual, *self._take_conditions(joined.relations)))
+            conditions = self._take_conditions(joined.relations)
+            joined.node = replace(join, residual=(*join.residual, *conditions)) if conditions else join
 
     def _candidate(self, probe: _Joined, option: _Joined | int) -> Join:
         """The join with a build side, or the test at this place. Other conditions count only for lack of keys."""

@@ -6,7 +6,6 @@ SELECT a FROM (SELECT a, sum(b) FROM t GROUP BY a)   ->   SELECT a FROM t GROUP 
 from __future__ import annotations
 
 from collections.abc import Set as AbstractSet
-from dataclasses import replace
 
 from massively_duck.plan.expressions import AggregateCall, Ref, refs
 from massively_duck.plan.numbering import Numbering
@@ -33,7 +32,8 @@ class _Pruning:
         """A node with at least the needed columns."""
         match node:
             case Scan():
-                return Scan(node.table, tuple(column for column in node.columns if column[0] in needed))
+                read = [column for column in node.columns if column[0] in needed]
+                return node if len(read) == len(node.columns) else Scan(node.table, tuple(read))
             case Shared():
                 sources = zip(node.columns, node.input.output, strict=True)
                 self.read.setdefault(node.id, set()).update(source for ref, source in sources if ref in needed)
@@ -43,9 +43,12 @@ class _Pruning:
                 branches = (self._exactly(each, [each.output[place] for place in places]) for each in node.branches)
                 return Union(tuple(branches), tuple(node.columns[place] for place in places))
             case Project():
-                node = Project(node.input, tuple(column for column in node.columns if column[0] in needed))
-                source = self.prune(node.input, refs(*expressions(node)))
-                return source if all(ref == expr for ref, expr in node.columns) else Project(source, node.columns)
+                kept = tuple([column for column in node.columns if column[0] in needed])
+                source = self.prune(node.input, refs(*[expr for _, expr in kept]))
+                if all(ref == expr for ref, expr in kept):
+                    return source
+                is_same = type(node) is Project and source is node.input and len(kept) == len(node.columns)
+                return node if is_same else Project(source, kept)
             case Aggregate():
                 node = self._prune_aggregates(node, needed)
                 return with_inputs(node, [self.prune(node.input, refs(*expressions(node)))])
@@ -67,7 +70,7 @@ class _Pruning:
         kept = tuple(aggregate for aggregate in node.aggregates if aggregate[0] in needed)
         if not kept and not node.keys:  # Its one row has to be made of something.
             kept = ((self._numbering.column(BIGINT), AggregateCall("count_star", (), BIGINT)),)
-        return Aggregate(node.input, node.keys, kept)
+        return node if kept == node.aggregates else Aggregate(node.input, node.keys, kept)
 
     def with_shared_pruned(self, pruned: Node) -> Node:
         """A shared subplan is pruned after all that use it, and then takes its place in each."""
@@ -78,18 +81,16 @@ class _Pruning:
             if shared_id in self.read:
                 columns = [ref for ref in definition.output if ref in self.read[shared_id]]
                 narrowed[shared_id] = self._exactly(definition, columns)
-        installed: dict[int, Node] = {}
+        return self._install(pruned, narrowed, {})
 
-        def install(node: Node) -> Node:
-            if not isinstance(node, Shared):
-                return with_inputs(node, [install(child) for child in node.inputs])
-            if node.id not in installed:
-                installed[node.id] = install(narrowed[node.id])
-            sources = zip(node.columns, node.input.output, strict=True)
-            columns = tuple(ref for ref, source in sources if source in self.read[node.id])
-            return replace(node, input=installed[node.id], columns=columns)
-
-        return install(pruned)
+    def _install(self, node: Node, narrowed: dict[int, Node], installed: dict[int, Node]) -> Node:
+        if not isinstance(node, Shared):
+            return with_inputs(node, [self._install(child, narrowed, installed) for child in node.inputs])
+        if node.id not in installed:
+            installed[node.id] = self._install(narrowed[node.id], narrowed, installed)
+        sources = zip(node.columns, node.input.output, strict=True)
+        columns = tuple(ref for ref, source in sources if source in self.read[node.id])
+        return Shared(installed[node.id], node.id, columns)
 
 
 def _note_definition(node: Node, definitions: dict[int, Node]) -> Node:

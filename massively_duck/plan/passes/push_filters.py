@@ -64,9 +64,9 @@ def find_keys(conditions: Sequence[Expr], left: Node, right: Node) -> tuple[tupl
     return tuple(JoinKey(*sides, nulls_equal) for sides, nulls_equal in keys.items()), tuple(residual)
 
 
-class _Pushdown:
-    def __init__(self) -> None:
-        self._descend = Descent(lambda node: self.push(node, []))
+class _Pushdown(Descent):
+    def visit(self, node: Node) -> Node:
+        return self.push(node, [])
 
     def push(self, node: Node, predicates: list[Expr]) -> Node:
         match node:
@@ -75,7 +75,7 @@ class _Pushdown:
             case Join():
                 return self._join(node, predicates)
             case _ if not predicates:
-                return self._descend(node)
+                return self.descend(node)
             case Project():
                 return self._through(node, dict(node.columns), predicates)
             case Aggregate() if node.keys:
@@ -94,7 +94,7 @@ class _Pushdown:
                 renamings = (dict(zip(node.columns, branch.output, strict=True)) for branch in node.branches)
                 copies = ([substitute(each, renaming) for each in predicates] for renaming in renamings)
                 return with_inputs(node, list(map(self.push, node.branches, copies)))
-        return filtered(self._descend(node), predicates)
+        return filtered(self.descend(node), predicates)
 
     def _through(self, node: Node, definitions: Mapping[Ref, Expr], predicates: list[Expr]) -> Node:
         """Predicates on just these columns go below the node, in terms of their definitions."""
