@@ -34,4 +34,5 @@ class Temporary:
         null = FALSE if self._nulls is None else row.ir.condition(ne(row.load("nulls", U8, self._nulls), 0))
         error = None if self._errors is None else row.ir.let(F64, row.load("errors", F64, self._errors), "error")
         kept = row.load("column", self._kind, self._data)
-        return restored(row.ir, replace(self._like, null=null), kept, null, error)
+        like = self._like if self._like.null is null else replace(self._like, null=null)
+        return restored(row.ir, like, kept, null, error)

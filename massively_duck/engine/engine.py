@@ -100,7 +100,9 @@ class Engine:
         if tables is None:
             return None
         fragments = (each for each, zones in zip(job.program.fragments, job.by_zones, strict=True) if not zones)
-        return [fragment.lower(self.executor, tables, job.values, job.evaluator) for fragment in fragments]
+        return [
+            each.lower(self.executor, tables, job.values, job.evaluator, job.priced.get(each)) for each in fragments
+        ]
 
     def predict(self, job: Job, sources: Mapping[TableName, Source], *, with_steps: bool = False) -> Sequence[str]:
         """Raises the `NotAccelerated` that the job is expected to meet, without loading any column.

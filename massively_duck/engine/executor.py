@@ -17,7 +17,7 @@ from massively_duck.engine.workspace import Workspace
 from massively_duck.engine.zone_route import ZoneProgram
 from massively_duck.physical.plan import PhysicalPlan, Target
 from massively_duck.physical.reuse import ValueTableCache
-from massively_duck.physical.variants import FragmentPlans, Request
+from massively_duck.physical.variants import FragmentPlans, Priced, Request
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.names import TableName
@@ -38,9 +38,16 @@ class Executor:
         self._uploads: Uploads = WeakKeyDictionary()
         device.budget.reclaimers.insert(0, self.free_idle_memory)
 
-    def plan(self, plans: FragmentPlans, tables: Tables, values: ParameterValues, evaluator: Evaluator) -> PhysicalPlan:
+    def plan(
+        self,
+        plans: FragmentPlans,
+        tables: Tables,
+        values: ParameterValues,
+        evaluator: Evaluator,
+        priced: Priced | None = None,
+    ) -> PhysicalPlan:
         """The plan that a run would start with. Nothing is compiled or run."""
-        return plans.variant(self._request(tables, values, evaluator)).plan
+        return plans.variant(self._request(tables, values, evaluator, priced)).plan
 
     @contextlib.contextmanager
     def start(
@@ -50,9 +57,10 @@ class Executor:
         values: ParameterValues,
         evaluator: Evaluator,
         wait_for_compiler: bool = True,
+        priced: Priced | None = None,
     ) -> Iterator[FragmentRun]:
         """Queues the fragment's kernels. On a GPU the caller may do other work before it calls `finish`."""
-        request = self._request(tables, values, evaluator)
+        request = self._request(tables, values, evaluator, priced)
         run = FragmentRun(self.device, self.interpreter, plans, request, wait_for_compiler)
         lease = self._lend(run)
         stream = lease.workspace.stream
@@ -119,7 +127,7 @@ class Executor:
         except IndexError:
             return Lease(Workspace(self.device), WeakKeyDictionary(), self._uploads, self._trace)
 
-    def _request(self, tables: Tables, values: ParameterValues, evaluator: Evaluator) -> Request:
+    def _request(self, tables: Tables, values: ParameterValues, evaluator: Evaluator, priced: Priced | None) -> Request:
         device = self.device
         target = Target(device.shape, device.is_gpu, device.budget.limit, device.capabilities)
-        return Request(tables, values, target, evaluator, self.value_tables)
+        return Request(tables, values, target, evaluator, self.value_tables, priced)

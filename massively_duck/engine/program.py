@@ -12,7 +12,7 @@ from massively_duck.engine.faults import TRANSIENT, without_traceback
 from massively_duck.engine.feasibility import Feasibility
 from massively_duck.engine.zone_route import ZoneProgram
 from massively_duck.physical.plan import PhysicalPlan
-from massively_duck.physical.variants import FragmentPlans
+from massively_duck.physical.variants import FragmentPlans, Priced
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import ParameterValues
@@ -47,14 +47,16 @@ class FragmentProgram:
         self.steps = ""  # The latest physical plan, as text.
         self._described: weakref.ref[PhysicalPlan] | None = None
 
-    def lower(self, executor: Executor, tables: Tables, values: ParameterValues, evaluator: Evaluator) -> PhysicalPlan:
+    def lower(
+        self, executor: Executor, tables: Tables, values: ParameterValues, evaluator: Evaluator, priced: Priced | None
+    ) -> PhysicalPlan:
         """The plan that a run would start with. Raises `NotAccelerated`, at once if the same request did before."""
         serials = {column.serial for table in tables.values() for column in table.columns.values()}
         key, known = [serials, evaluator.settings, values], self.decline
         if known is not None and known[1] == key:
             raise without_traceback(known[0])
         try:
-            plan = executor.plan(self.plans, tables, values, evaluator)
+            plan = executor.plan(self.plans, tables, values, evaluator, priced)
         except NotAccelerated as decline:
             if decline.reason not in TRANSIENT:
                 self.decline, self.steps, self._described = (without_traceback(decline), key), "", None

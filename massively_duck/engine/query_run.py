@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from massively_duck.engine.device_rows import ArrayRequest
 from massively_duck.engine.executor import Executor, Tables
 from massively_duck.engine.outcome import INTERPRETED, Outcome
-from massively_duck.engine.program import QueryProgram
+from massively_duck.engine.program import FragmentProgram, QueryProgram
+from massively_duck.physical.variants import Priced
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import ParameterValues
 
@@ -22,6 +23,7 @@ class Job:
     values: ParameterValues
     evaluator: Evaluator
     arrays: ArrayRequest | None = None  # Of its one fragment.
+    priced: Mapping[FragmentProgram, Priced] = field(default_factory=dict)
 
 
 class QueryRun:
@@ -51,9 +53,10 @@ def _run(
         if zones and fragment.zones is not None:
             outcomes.append(executor.run_zones(fragment.zones, tables, values, evaluator))
             continue
+        priced = job.priced.get(fragment)
         if not program.has_run:
-            fragment.lower(executor, tables, values, evaluator)  # Which remembers a decline.
-        with executor.start(fragment.plans, tables, values, evaluator, waits) as run:
+            fragment.lower(executor, tables, values, evaluator, priced)  # Which remembers a decline.
+        with executor.start(fragment.plans, tables, values, evaluator, waits, priced) as run:
             yield
             outcome = run.finish(job.arrays)
         assert outcome.plan is not None

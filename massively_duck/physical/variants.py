@@ -19,7 +19,7 @@ from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.names import TableName
 from massively_duck.plan.operators import Join, Node, Scan
 from massively_duck.plan.passes import for_kernels, specialise
-from massively_duck.plan.statistics import Statistics
+from massively_duck.plan.statistics import CopiedStatistics, Statistics
 from massively_duck.plan.traverse import contains, nodes
 from massively_duck.storage.column import ResidentTable
 from massively_duck.storage.statistics import TableStatistics
@@ -31,6 +31,22 @@ MOST_REFITS = 3
 _SMALL_TABLE_BYTES = 2**20
 
 
+class Priced(NamedTuple):
+    """A fragment as the cost model has specialised it, and the statistics from which it did."""
+
+    root: Node
+    statistics: CopiedStatistics
+
+    def holds_for(self, fragment: Node, present: Statistics) -> bool:
+        """The passes take some statistics as proofs, and the columns may have been loaded or changed since."""
+        then, scans = self.statistics, (node for node in nodes(fragment) if isinstance(node, Scan))
+        return then.values == present.values and all(
+            then.rows(scan.table) == present.rows(scan.table)
+            and all(then.column(scan.table, name) == present.column(scan.table, name) for _, name in scan.columns)
+            for scan in scans
+        )
+
+
 class Request(NamedTuple):
     """One run's needs. With `partitions`, the last of the values is the number of the one to compute."""
 
@@ -39,6 +55,7 @@ class Request(NamedTuple):
     target: Target
     evaluator: Evaluator
     value_tables: ValueTableCache
+    priced: Priced | None = None
     partitions: int = 1
 
 
@@ -78,18 +95,6 @@ class FragmentPlans:
         self._columns: _Columns | None = None
         self._ranges: Ranges = {}
         self._last_feedback: Feedback | None = None
-        self._specialised: tuple[list[object], Node] | None = None  # And all that it depends on.
-
-    def specialised(self, statistics: Statistics) -> Node:
-        """The fragment with its joins in order. What the cost model has priced is then what is lowered."""
-        facts: list[object] = [statistics.values]
-        for node in nodes(self.root):
-            if isinstance(node, Scan):
-                facts += statistics.rows(node.table), [statistics.column(node.table, name) for _, name in node.columns]
-        last = self._specialised
-        if last is None or last[0] != facts:
-            last = self._specialised = facts, specialise(self.root, statistics)
-        return last[1]
 
     def variant(self, request: Request) -> Variant:
         """One that serves the request, made now if there is none. Raises `NotAccelerated`."""
@@ -103,7 +108,7 @@ class FragmentPlans:
                         return variant
                     alike = alike or variant
         statistics = TableStatistics(columns.layouts, values)
-        root = alike.root if alike else for_kernels(self.specialised(statistics), statistics)
+        root = alike.root if alike else for_kernels(self._specialised(request.priced, statistics), statistics)
         feedback = Feedback(alike.feedback if alike else None if columns.variants else self._last_feedback)
         plan, shares = self._lower(root, columns.layouts, feedback, request), columns.selectivity.shares(values)
         # A small plan beside a sensitive one must leave that one its constants.
@@ -123,8 +128,11 @@ class FragmentPlans:
             variant.shares, variant.is_sensitive = columns.selectivity.shares(request.values), True
         return plan
 
+    def _specialised(self, priced: Priced | None, statistics: Statistics) -> Node:
+        return priced.root if priced and priced.holds_for(self.root, statistics) else specialise(self.root, statistics)
+
     def _lower(self, root: Node, layouts: Layouts, feedback: Feedback, request: Request) -> PhysicalPlan:
-        _, values, target, evaluator, value_tables, partitions = request
+        _, values, target, evaluator, value_tables, _, partitions = request
         return lower(
             root, layouts, Circumstances(target, evaluator, values, value_tables, feedback, self._ranges), partitions
         )

@@ -191,6 +191,8 @@ def with_inputs(node: Node, inputs: Sequence[Node]) -> Node:
         return Filter(inputs[0], node.predicates)
     if type(node) is Aggregate:
         return Aggregate(inputs[0], node.keys, node.aggregates)
+    if type(node) is TopK:
+        return TopK(inputs[0], node.order, node.count, node.whole_order)
     if isinstance(node, Shared | Union):
         inputs = [select(new, old.output) for new, old in zip(inputs, node.inputs, strict=True)]
     if isinstance(node, Unary):

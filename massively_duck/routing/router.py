@@ -291,4 +291,4 @@ def job_of(query: PlannedQuery, estimate: CostEstimate, route: str) -> Job:
     by_zones = estimate.by_zones
     if route == ZONEMAP or query.route == KERNEL:
         by_zones = (route == ZONEMAP,) * len(by_zones)
-    return Job(query.prepared.program, by_zones, query.values, query.evaluator)
+    return Job(query.prepared.program, by_zones, query.values, query.evaluator, None, estimate.priced)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from massively_duck.plan.expressions import FALSE, TRUE, Call, Expr, walk
+from massively_duck.plan.expressions import FALSE, TRUE, Call, Expr
 from massively_duck.plan.logic import call
 from massively_duck.plan.operators import Join, Node
 from massively_duck.plan.properties import NeverNull, has_value
@@ -19,12 +19,15 @@ _PLAIN_FORMS = {"is_distinct": "<>", "is_not_distinct": "="}
 _NULL_AWARE = {*_NULL_TESTS, *_PLAIN_FORMS}
 
 
+def _has_test(expr: Expr) -> bool:
+    return type(expr) is Call and (expr.name in _NULL_AWARE or any(map(_has_test, expr.args)))
+
+
 def drop_null_checks(root: Node, statistics: Statistics) -> Node:
     never_null = NeverNull(statistics)
 
     def simplify_node(node: Node) -> Node:
-        parts = (part for expr in expressions(node) for part in walk(expr))
-        has_test = any(isinstance(part, Call) and part.name in _NULL_AWARE for part in parts)
+        has_test = any(map(_has_test, expressions(node)))
         if not has_test and not (isinstance(node, Join) and any(key.nulls_equal for key in node.keys)):
             return node
         present = set().union(*map(never_null.columns, node.inputs))

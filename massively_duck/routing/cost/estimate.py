@@ -11,12 +11,14 @@ from typing import NamedTuple
 
 from massively_duck.devices.device import Device
 from massively_duck.engine.program import FragmentProgram, QueryProgram
+from massively_duck.physical.variants import Priced
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.derived import DerivedColumn
 from massively_duck.plan.expressions import ParameterValues
 from massively_duck.plan.garbage import with_deferred_collection
 from massively_duck.plan.names import TableName
 from massively_duck.plan.operators import Filter, Join
+from massively_duck.plan.passes import specialise
 from massively_duck.plan.query import QueryPlan
 from massively_duck.plan.traverse import contains
 from massively_duck.routing.cost import rates as fixed
@@ -84,6 +86,7 @@ class CostEstimate:
     by_zones: tuple[bool, ...] = ()
     # For each fragment, the rows that zone maps would read, or None if other constants could not make that much worse.
     prunable_rows: tuple[int | None, ...] = ()
+    priced: dict[FragmentProgram, Priced] = field(default_factory=dict)  # Those with joins, which are in order.
     reads_no_rows: bool = False
     pinned: bool = True
     interpreted_ms: float = math.inf  # The kernel route's time in that tier.
@@ -116,7 +119,10 @@ def estimate_cost(
     straddling, prunable = zip(*(_zone_rows(fragment, facts, device) for fragment in program.fragments), strict=True)
     for fragment, rows in zip(program.fragments, straddling, strict=True):
         root = fragment.root
-        work = count_work(fragment.plans.specialised(facts.statistics) if contains(root, Join) else root, facts)
+        if contains(root, Join):
+            root = specialise(root, facts.statistics)
+            estimate.priced[fragment] = Priced(root, facts.statistics)
+        work = count_work(root, facts)
         duckdb_ms += rates.duckdb_ms(work.units, work.largest_scan, threads)
         for name, columns in fragment.columns.items():
             source, scanned = facts.sources[name], facts.statistics.rows(name)

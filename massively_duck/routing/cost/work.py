@@ -28,6 +28,7 @@ from massively_duck.plan.operators import (
 )
 from massively_duck.plan.remainder import Sort
 from massively_duck.plan.traverse import expressions
+from massively_duck.routing.cost.rates import ROW_GROUP_ROWS
 from massively_duck.routing.cost.table_facts import TableFacts
 from massively_duck.sources.source import Source
 from massively_duck.storage.column import ZONE_ROWS
@@ -166,7 +167,7 @@ class _Counter:
     def _unpruned_share(self, scan: Scan, predicates: tuple[Expr, ...]) -> float:
         """Our zones stand in for DuckDB's row groups, which prune alike."""
         table = self._facts.tables.get(scan.table)
-        if table is None or table.rows <= ZONE_ROWS or any(name not in table.columns for _, name in scan.columns):
+        if table is None or table.rows <= ROW_GROUP_ROWS or any(name not in table.columns for _, name in scan.columns):
             return 1.0
         zones = zone_verdict(table.layout, predicates, dict(scan.columns), self._facts.statistics.values).some
         return min(int(zones.sum()) * ZONE_ROWS / table.rows, 1.0)
