@@ -59,8 +59,23 @@ INLINE u32 next_in_case(Str s, u32& at, const u32* cases) {
 
 INLINE u32 encoded_size(u32 bytes) { return 1 + (bytes > 0xFF) + (bytes > 0xFFFF) + (bytes > 0xFFFFFF); }
 
+#if defined(ONE_THREAD_BLOCKS) && defined(__SSE2__)
+// The first byte from `at` where the rest of a pattern may start, by its first two bytes in either case, or the end.
+INLINE u32 skip_to_candidate(Str s, u32 at, u32 token, Str rest) {
+  const bool is_alone = rest.size < 2 || rest.at[1] >= 0x80;
+  const char first = token | 0x20, second = rest.at[1] | 0x20;
+  for (; at < s.size; at += 16) {
+    const Sixteen here = *(const Sixteen*)(s.at + at), next = *(const Sixteen*)(s.at + at + 1);
+    const Sixteen follows = (Sixteen)((next | 0x20) == second) | next | (char)-is_alone;
+    // Only a byte's top bit counts, which is set in any that is not ASCII.
+    const u32 hits = __builtin_ia32_pmovmskb128((Sixteen)((here | 0x20) == first) & follows | here);
+    if (hits) return lesser(at + __builtin_ctz(hits), s.size);
+  }
+  return s.size;
+}
+#else
 // The first byte from `at` that is not ASCII or may be `token` in either case, or the end.
-INLINE u32 skip_to_candidate(Str s, u32 at, u32 token) {
+INLINE u32 skip_to_candidate(Str s, u32 at, u32 token, Str) {
   const u64 ones = 0x0101010101010101ull, wanted = (token | 0x20) * ones;
   Eights bytes(s.at + at);
   NO_UNROLL for (; at < s.size; at += 8) {
@@ -70,6 +85,7 @@ INLINE u32 skip_to_candidate(Str s, u32 at, u32 token) {
   }
   return s.size;
 }
+#endif
 
 // As `text_like` of the string in another case, which is never written.
 INLINE bool like_in_case(Str s, Str pattern, const u32* cases) {
@@ -82,7 +98,7 @@ INLINE bool like_in_case(Str s, Str pattern, const u32* cases) {
       continue;
     }
     if (p == retry_p && token != ANY_CHARACTER) {
-      i = retry_i = skip_to_candidate(s, i, token);
+      i = retry_i = skip_to_candidate(s, i, token, text_from(pattern, p));
       if (i == s.size) return false;
     }
     u32 bytes = next_in_case(s, i, cases);
