@@ -42,7 +42,7 @@ _PATTERNS = frozenset({"~~", "~~*", "prefix", "suffix", "contains", "regexp_matc
 # Distinct counts are estimates, so a key counts as unique when it has at least this share of the rows.
 _NEARLY_ALL = 0.7
 
-_ROUNDINGS = frozenset({"floor", "ceil", "ceiling", "round", "trunc"})
+ROUNDINGS = frozenset({"floor", "ceil", "ceiling", "round", "trunc"})
 _PART_VALUES = {"quarter": 4, "month": 12, "monthname": 12, "week": 53, "day": 31, "dayofyear": 366, "hour": 24}
 _PART_VALUES |= {"dayofweek": 7, "isodow": 7, "dayname": 7, "minute": 60, "second": 60}
 _UNIT_DAYS = {"year": 365, "quarter": 91, "month": 30, "week": 7, "day": 1, "hour": 1 / 24, "minute": 1 / 1440}
@@ -253,7 +253,7 @@ class Estimator:
             return 2
         if expr.name == "case":
             return sum(self._combinations([arm]) for arm in (*expr.args[1::2], expr.args[-1]))
-        is_whole = expr.type.is_integer or (expr.name in _ROUNDINGS and len(expr.args) == 1)
+        is_whole = expr.type.is_integer or (expr.name in ROUNDINGS and len(expr.args) == 1)
         if is_whole and (span := self.span(expr)) is not None:
             return span + 1
         first, last = (expr.args[0], self._peek(expr.args[-1])) if expr.args else (TRUE, TRUE)
@@ -277,7 +277,7 @@ class Estimator:
             return float(domain.high - domain.low) / 10.0**expr.type.scale
         if not isinstance(expr, Call) or not expr.args:
             return None
-        if expr.name == "cast" or (expr.name in _ROUNDINGS and len(expr.args) == 1):
+        if expr.name == "cast" or (expr.name in ROUNDINGS and len(expr.args) == 1):
             return self.span(expr.args[0])
         if expr.name not in ("+", "-", "*", "/", "//") or len(expr.args) != 2:
             return None

@@ -159,6 +159,16 @@ def test_sparse_keys_cost_the_cpu_far_more_than_dense_ones(pair, form):
     assert sparse > 3 * dense
 
 
+def test_a_logarithm_that_is_rounded_costs_the_cpu_more_than_it_costs_duckdb(pair):
+    pair.run("create table u as select id / 7 + 1 x, id % 100 + 1 few from t")
+    pair.ours.pin("u")
+    forms = ("sum(floor(ln(x) * 4))", "sum(ln(x) * 4)", "sum(floor(ln(few) * 4))")
+    rounded, summed, tabulated = (pair.ours.explain(f"select {form} from u").estimates_ms for form in forms)
+    assert rounded["kernel"] > rounded["duckdb"]
+    assert rounded["kernel"] > summed["kernel"] > tabulated["kernel"]
+    assert tabulated["kernel"] < tabulated["duckdb"]
+
+
 def test_files_are_slower_to_scan_than_tables(pair, tmp_path):
     sources = ["t", f"'{tmp_path}/t.parquet'", f"'{tmp_path}/t.csv'"]
     for path in sources[1:]:

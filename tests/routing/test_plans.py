@@ -9,7 +9,7 @@ from tests.oracle import Pair
 from tests.routing.workload import GROUPED, ROWS, decide, run_until
 
 # Kernels compute a logarithm exactly only from a value table, and `f` has too many values for one.
-DECLINED = "select log10(f), count(*) from wide group by 1"
+DECLINED = "select log10(f), count(distinct f) from wide group by 1"
 WIDE = "create table wide as select 1 + hash(range) % 1000000 / 7 f from range(1000000)"
 
 pytestmark = pytest.mark.usefixtures("funded")

@@ -52,7 +52,7 @@ _TESTS: dict[str, Formula] = {
     "isinf": lambda x: both(eq(x, x), negated(intrinsic("is_finite", x))),
 }
 # DuckDB takes some milliseconds over this many values, and its results are then exact.
-_MAX_TABULATED = 2**17
+MAX_TABULATED = 2**17
 
 
 def _formula(row: Row, call: Call) -> Value | None:
@@ -60,7 +60,7 @@ def _formula(row: Row, call: Call) -> Value | None:
     formula = _EXACT.get(key) or _APPROXIMATE.get(key)
     if formula is None or not call.type.is_float or not all(arg.type.is_float for arg in call.args):
         return None
-    if key in _APPROXIMATE and (tabulated := look_up(row, call, _MAX_TABULATED)) is not None:
+    if key in _APPROXIMATE and (tabulated := look_up(row, call, MAX_TABULATED)) is not None:
         return tabulated
     ir, args = row.ir, row.evaluate_all(call.args)
     null = ir.condition(either(*(arg.null for arg in args)))
@@ -99,7 +99,7 @@ def _with_error(row: Row, call: Call, args: list[Value], result: Real) -> Real:
 def _logarithm(row: Row, call: Call) -> Value | None:
     if len(call.args) == 1:
         return _formula(row, call)
-    if (tabulated := look_up(row, call, _MAX_TABULATED)) is not None:
+    if (tabulated := look_up(row, call, MAX_TABULATED)) is not None:
         return tabulated
     base, number = (Call("log10", (arg,), call.type) for arg in call.args)
     return row.evaluate(Call("/", (number, base), call.type))

@@ -15,19 +15,23 @@ _RATES = {
     "value":          (1.2,    0.0,   0.0),
     "parquet_value":  (9.0,    0.0,   0.0),
     "csv_field":      (30.0,   0.0,   0.0),
-    "byte":           (0.0,    0.25,  0.00035),
-    "streamed_byte":  (0.0,    0.25,  0.022),
-    "operation":      (0.8,    0.3,   0.0001),
+    "byte":           (0.0,    0.15,  0.00035),
+    "streamed_byte":  (0.0,    0.15,  0.022),
+    "operation":      (0.8,    0.2,   0.0001),
     "function":       (15.0,   0.7,   0.003),
     "fp64":           (0.0,    0.0,   0.00007), # On top of the others: most cards have few units for it.
+    "library_call":   (0.0,    15.0,  0.0),     # On top of the others: a core calls the C library, as DuckDB does.
+    "error_bound":    (0.0,    12.0,  0.0),     # For each step from such a call to a comparison or a rounding.
     "update":         (0.8,    0.15,  0.0002),
     "grouped_update": (2.0,    0.3,   0.0005),
     "key":            (6.0,    0.2,   0.0005),
     "missed_row":     (60.0,   5.0,   0.03),
-    "hashed_row":     (0.0,    50.0,  0.0),     # On top of the others: a core waits for each of its misses in turn.
+    "hashed_row":     (0.0,    20.0,  0.0),     # On top of the others: a core overlaps only so many misses.
     "group_cell":     (10.0,   2.0,   0.02),
     "distinct_row":   (60.0,   8.0,   0.05),
     "sorted_row":     (80.0,   20.0,  0.15),
+    "selected_row":   (25.0,   6.0,   0.15),    # For a quantile, which DuckDB selects and kernels sort for.
+    "two_word_row":   (0.0,    30.0,  0.0),     # On top of that: a group and a double do not fit in one sort key.
     "built_row":      (30.0,   8.0,   0.03),
     "probed_row":     (3.0,    1.5,   0.003),
     "loaded_value":   (13.0,   0.0,   0.0),     # Exported and narrowed, beyond being read.
@@ -54,7 +58,7 @@ RESULT_CELL_NS = 3.0  # Read back and scanned by DuckDB, on one core.
 DIRECT_CELL_NS = 12.0  # Read back and decoded as Arrow, which the cores share.
 ZONE_VALUE_NS = 2.0  # NumPy over a zone that straddles a filter, on one core.
 ZONE_READ_MS = 0.05  # Fetching one column of such a zone.
-GPU_INTERPRETER_SLOWDOWN, CPU_INTERPRETER_SLOWDOWN = 6.0, 3.0  # Over compiled kernels.
+GPU_INTERPRETER_SLOWDOWN, CPU_INTERPRETER_SLOWDOWN = 6.0, 4.0  # Over compiled kernels.
 CACHED_BYTE_NS = 0.4  # Read from the page cache and verified, on one core.
 EMULATOR_SLOWDOWN = 100.0  # It runs about 10M rows a second.
 

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from massively_duck.codegen.aggregates.registry import AGGREGATES
+from massively_duck.codegen.scalar.floats import LIBRARY_FUNCTIONS, MAX_TABULATED
 from massively_duck.physical.grouping import AGGREGATES_A_PASS, BITS_A_ROW
 from massively_duck.physical.sorted_joins import SORTED_FROM_ROWS
-from massively_duck.plan.cardinality import Estimator
-from massively_duck.plan.expressions import AggregateCall, Call, Expr, Ref
+from massively_duck.plan.cardinality import ROUNDINGS, Estimator
+from massively_duck.plan.expressions import AggregateCall, Call, Expr, Ref, refs
 from massively_duck.plan.intervals import interval_of
 from massively_duck.plan.operators import (
     Aggregate,
@@ -52,7 +53,10 @@ EXPLOSION = 100
 SORTS_A_SEARCH = 0.5
 
 # What a grouping does again in each further pass over its input. Join tables and sorts are made once.
-_PER_PASS = ("byte", "streamed_byte", "operation", "function", "fp64", "probed_row", "key", "missed_row")
+_PER_PASS = (
+    *("byte", "streamed_byte", "operation", "function", "fp64", "library_call", "error_bound"),
+    *("probed_row", "key", "missed_row"),
+)
 
 FROM_STATISTICS = frozenset({"count", "count_star", "min", "max"})
 # A GPU divides doubles, and computes their functions, in a series of additions and multiplications.
@@ -192,6 +196,8 @@ class _Counter:
 
     def _evaluate(self, exprs: Iterable[Expr], rows: float) -> None:
         pending = list(exprs)
+        for expr in pending:
+            self._call_library(expr, rows, is_decided_on=False)
         while pending:
             expr = pending.pop()
             if isinstance(expr, Call):
@@ -203,6 +209,25 @@ class _Counter:
                     steps = FP64_PER_DIVISION if expr.name == "/" else 1 if is_light else FP64_PER_FUNCTION
                     self.units["fp64"] += rows * steps
                 pending += expr.args
+
+    def _call_library(self, expr: Expr, rows: float, is_decided_on: bool) -> bool:
+        """Counts logarithms and their kin, and the error bounds that decisions need. True if `expr` is inexact."""
+        if not isinstance(expr, Call):
+            return False
+        is_call = expr.name in LIBRARY_FUNCTIONS and self._has_many_values(expr)
+        decides = not expr.type.is_float or expr.name in ROUNDINGS
+        inexact_args = [self._call_library(arg, rows, is_decided_on or decides) for arg in expr.args]
+        if is_call:
+            self.units["library_call"] += rows
+        if (is_inexact := is_call or any(inexact_args)) and (is_decided_on or decides):
+            self.units["error_bound"] += rows
+        return is_inexact and not decides
+
+    def _has_many_values(self, call: Call) -> bool:
+        """Whether its columns are known to have too many for a value table."""
+        columns = refs(call)
+        counts = ((self._estimator.span(ref) or 0.0) * 10**ref.type.scale + 1 for ref in columns)
+        return any(ref.type.is_float for ref in columns) or math.prod(counts) > MAX_TABULATED
 
     def _aggregate(self, node: Aggregate) -> None:
         rows, groups = self.rows(node.input), min(self.rows(node), self.most_groups)
@@ -223,7 +248,9 @@ class _Counter:
             definition = AGGREGATES[call.name]
             is_distinct, sums = call.distinct and not definition.ignores_distinct, definition.updates
             if definition.sorts:
-                self.units["sorted_row"] += rows
+                self.units["selected_row"] += rows
+                if node.keys and call.args[0].type.name == "DOUBLE":
+                    self.units["two_word_row"] += rows
             elif is_distinct:
                 self.units["distinct_row"] += rows
                 self._hash_if_sparse(node.input, [*keys, *call.args])
