@@ -145,6 +145,9 @@ class _Renderer:
         else:
             visited, *others = map(self._term, program.scan)
             loop = ["const u32 first = tiles.first();", "Keep keep = tiles.rows_from(first);"]
+            for sink in program.sinks:
+                if self._on_cores and sink.kind == "segments":
+                    loop.append(f"if (tiles.starts_morsel()) {self._name(sink.variable)}.finish();")
             ahead = lookaheads(program) if self._on_cores else [None] * len(program.stages)
             for lookahead, stage in zip(ahead, program.stages, strict=True):
                 loop += [*self._lookahead(lookahead), *self._stage(stage)]

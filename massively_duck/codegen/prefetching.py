@@ -65,7 +65,7 @@ def _access(call: Term, sinks: Mapping[Term, Sink]) -> _Access | None:
         case "insert_key" | "is_new_key" | "first_slot", (inserter, key):
             entries, slots, stride, _ = sinks[inserter].args
             return _probe(entries, slots, stride, key if call.op == "first_slot" else intrinsic("mix", key))
-        case "add_state", (groups, slot, *_) if sinks[groups].kind == "global_table":
+        case "add_state", (groups, slot, *_) if sinks[groups].kind in ("global_table", "segments"):
             states, _, slots, stride, _ = sinks[groups].args
             return _Access(Term("prefetch", BOOL, (states, slot.to(U64) * stride)), slots.to(U64) * stride * 8)
     return None

@@ -20,6 +20,7 @@ struct Grid {
   pthread_mutex_t lock;
   pthread_cond_t all_ended;
   unsigned ended, blocks;
+  alignas(64) unsigned morsels_taken;
 };
 
 struct Job {
@@ -215,7 +216,7 @@ extern "C" int run_grid(Entry entry, const void* arguments, unsigned blocks, uns
   pthread_attr_init(&attributes);
   if (blocks > 1) keep_off_this_core(&attributes);
   for (unsigned b = 0; b < blocks; b++) {
-    workers[b].job = {{{0}, {b}, {threads}, {blocks}}, &grid, entry, arguments, shared_bytes};
+    workers[b].job = {{{0}, {b}, {threads}, {blocks}, &grid.morsels_taken}, &grid, entry, arguments, shared_bytes};
     workers[b].started = b && !pthread_create(&workers[b].thread, &attributes, run_block, &workers[b].job);
   }
   pthread_attr_destroy(&attributes);

@@ -5,6 +5,7 @@ struct Index { unsigned x; };
 // One for each running block. The emulator rewrites `thread` whenever it switches fibres.
 struct Block {
   Index thread, block, threads, blocks;
+  unsigned* morsels_taken;  // By all the grid's blocks.
   void* shared;
   void (*poll)(Block*);  // Does not return once the grid has been stopped.
   void (*barrier)(Block*);

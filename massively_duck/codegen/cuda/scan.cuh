@@ -117,19 +117,39 @@ struct Tiles {
   const u32* zones;
   u32 rows, tile, end, stride;
   Watch watch;
+#ifdef ONE_THREAD_BLOCKS
+  // Cores take morsels of tiles as they come for them, so that a slow or busy one does not hold up the rest.
+  static constexpr u32 MORSELS_A_CORE = 32, FEWEST_TILES = 16;
+  u32 all_tiles, morsel_tiles;
+
+  INLINE void take_morsel() {
+    const u64 start = (u64)atomicAdd(running->morsels_taken, 1u) * morsel_tiles;
+    tile = lesser<u64>(start, all_tiles), end = lesser<u64>(start + morsel_tiles, all_tiles);
+  }
+#endif
 
   // `counted` is the true number of rows where an earlier kernel wrote them. `zones` lists those worth reading.
   INLINE Tiles(Stop stop, u32 tiles, u32 capacity, const u32* counted, const u32* zones) : zones(zones), watch(stop) {
     rows = counted ? lesser(*counted, capacity) : capacity;
     if (counted) tiles = lesser(tiles, (rows + ROW_PADDING - 1) / ROW_PADDING * (ROW_PADDING / TILE));
 #ifdef ONE_THREAD_BLOCKS
-    tile = (u64)tiles * blockIdx.x / gridDim.x, end = (u64)tiles * (blockIdx.x + 1) / gridDim.x, stride = 1;
+    all_tiles = tiles, morsel_tiles = greater(tiles / (MORSELS_A_CORE * gridDim.x), FEWEST_TILES);
+    take_morsel();
 #else
     tile = blockIdx.x * blockDim.x + threadIdx.x, end = tiles, stride = gridDim.x * blockDim.x;
 #endif
   }
   INLINE bool more() const { return tile < end; }
+#ifdef ONE_THREAD_BLOCKS
+  INLINE bool starts_morsel() const { return tile % morsel_tiles == 0; }
+  INLINE void advance() {
+    if (++tile == end) take_morsel();
+    watch.count(Watch::TILE_TURNS);
+  }
+#else
+  INLINE bool starts_morsel() const { return false; }
   INLINE void advance() { tile += stride, watch.count(Watch::TILE_TURNS); }
+#endif
   // The next link of a join's chain, which may be as long as a table.
   INLINE u32 follow(const u32* links, u32 link) { watch.count(1); return links[link - 1]; }
   INLINE u32 first() const { return zones ? zones[tile / ZONE_TILES] * ZONE_ROWS + tile % ZONE_TILES * TILE : tile * TILE; }

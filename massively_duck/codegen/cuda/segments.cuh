@@ -1,7 +1,7 @@
 // Keys that lie in runs: a thread reduces each segment of its tile in registers and writes it once.
 #ifdef ONE_THREAD_BLOCKS
-// A core takes one stretch of the rows, so it shares only its first and last groups with others. It writes the rest
-// with no atomics, and with no branch on where a run ends.
+// A morsel shares only its first and last groups with others, so the rest are written with no atomics, and with no
+// branch on where a run ends. `finish` must be called between morsels.
 template <class State> struct Segments {
   Groups groups;
   State run = {}, first = {};
@@ -26,6 +26,7 @@ template <class State> struct Segments {
     if (slot == NONE) return;
     EACH_WORD(w, State) merge_atomically(State::op(w), groups.at(first_slot, w), first.word[w]);
     EACH_WORD(w, State) merge_atomically(State::op(w), groups.at(slot, w), run.word[w]);
+    run = first = {}, slot = first_slot = NONE;
   }
 };
 #else
