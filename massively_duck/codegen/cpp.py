@@ -77,7 +77,7 @@ _SPELLINGS = {
     "take_position": "atomicAdd({0}, 1ull)",
     "load_latest": "__ldcg({0} + {1})",
     "compare_and_swap": "atomicCAS({0} + {1}, {2}, {3})",
-    "offer_row": "{0}.offer({1}, {2})",
+    "offer_row": "{0}.offer(first, {2})",
     "partition_threshold": "partition_threshold({0} + (u64){1} * {2}, {2}, {3})",
 }
 
@@ -132,7 +132,7 @@ def _indented(lines: list[str]) -> list[str]:
 
 class _Renderer:
     def __init__(self, on_cores: bool) -> None:
-        self._on_cores = on_cores
+        self._on_cores, self._has_dealt = on_cores, False
         self._headers = {"scan": None, "numbers": None}
         self._names: dict[Term, str] = {}
         self._counts: dict[str, int] = {}
@@ -184,17 +184,26 @@ class _Renderer:
             return []
         return [f"if ({self._bare(lookahead.is_due)}) {{", *_indented(self._stage(lookahead.stage)), "}"]
 
+    def _deal(self) -> list[str]:
+        again, self._has_dealt = self._has_dealt, True
+        self._include("dealing")
+        return ["rows.deal<true>(keep);"] if again else ["WarpRows rows(first);", "rows.deal<false>(keep);"]
+
     def _stage(self, stage: Stage) -> list[str]:
+        is_dealt = stage.is_dealt and not self._on_cores
+        before = self._deal() if is_dealt else []
+        if stage.reserves is not None:
+            own = f"reserve({self._term(stage.reserves)}, keep.count())"
+            before.append(f"auto next = {f'rows.in_turn({own})' if is_dealt else own};")
         form = "const auto* {0} = a.{0} + first;"
         if stage.effect is not Effect.HEAVY or self._on_cores:
             form = "const auto {0} = load_tile(a.{0}, first);"
-        lines = ["const u32 row = first + j;", *self._block(stage.body)]
+        tiles = [] if self._has_dealt else [form.format(self._name(array)) for array in stage.scanned]
+        lines = [f"const u32 row = {'rows[j]' if self._has_dealt else 'first + j'};", *self._block(stage.body)]
         if stage.keep is not None:
             lines.append(f"keep.narrow(j, {self._bare(stage.keep)});")
         head, tail = _LOOPS[stage.effect]
-        loop = [*(form.format(self._name(array)) for array in stage.scanned), head, *_indented(lines), tail]
-        reserve = [] if stage.reserves is None else [f"u64 next = reserve({self._term(stage.reserves)}, keep.count());"]
-        return [*reserve, "if (keep.any()) {", *_indented(loop), "}"]
+        return [*before, "if (keep.any()) {", *_indented([*tiles, head, *_indented(lines), tail]), "}"]
 
     def _block(self, body: list[Statement]) -> list[str]:
         return [line for statement in body for line in self._statement(statement)]
@@ -240,7 +249,7 @@ class _Renderer:
         if op in ("scalar", "array"):
             return f"a.{self._name(term)}"
         if op == "scanned":
-            return f"{self._name(args[0])}[j]"
+            return f"a.{self._name(args[0])}[row]" if self._has_dealt else f"{self._name(args[0])}[j]"
         if self._on_cores and (tested := _tested_bit(term)):
             return "is_set({}, {})".format(*map(self._bare, tested))
         operands = [self._term(arg) for arg in args]

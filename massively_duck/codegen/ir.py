@@ -332,6 +332,7 @@ class Stage(NamedTuple):
     effect: Effect = Effect.PURE
     scanned: tuple[Term, ...] = ()  # The arrays that it reads at the scan's row.
     reserves: Term | None = None  # A counter from which each wanted row takes its `next_position`.
+    is_dealt: bool = False  # It gains if a warp's wanted rows are first dealt among its lanes; see dealing.cuh.
 
 
 class Sink(NamedTuple):

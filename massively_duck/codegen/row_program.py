@@ -18,6 +18,7 @@ class RowProgram:
         self.ir = ir = Builder(context.failure_flag)
         self.pipeline = pipeline
         self.reserves: Term | None = None
+        self.keeps_tiles = False  # The sink does best where each thread has consecutive rows.
         self._sinks: list[Sink] = []
         self._filters: list[Stage] = []
         steps = list(pipeline.steps)
@@ -63,7 +64,8 @@ class RowProgram:
         )
         body, effect = ir.end_stage()
         filters = _merged([liveness.pruned(stage) for stage in self._filters])
-        stages = (*filters, liveness.pruned(Stage(body, None, effect, (), self.reserves)))
+        last = liveness.pruned(Stage(body, None, effect, (), self.reserves))
+        stages = _with_deals([*filters, last], self.keeps_tiles)
         for term in (*scan, *(arg for sink in self._sinks for arg in sink.args)):
             liveness.read(term)
         arguments = {term: value for term, value in ir.arguments.items() if term in liveness.used}
@@ -82,6 +84,15 @@ def _merged(filters: list[Stage]) -> list[Stage]:
         if stage.body or stage.keep != TRUE:
             stages.append(stage)
     return stages
+
+
+def _with_deals(stages: list[Stage], keeps_tiles: bool) -> tuple[Stage, ...]:
+    """A tile suits short loops over narrow columns. Long ones are dealt, and so is a scan of groups, which has none."""
+    is_of_groups = len(stages) > 1 and not any(stage.scanned for stage in stages)
+    for number, stage in enumerate(stages[: len(stages) - keeps_tiles]):
+        if stage.effect is Effect.HEAVY or (is_of_groups and not number):
+            stages[number] = stage._replace(is_dealt=True)
+    return tuple(stages)
 
 
 def plain_program(ir: Builder, name: str) -> tuple[Program, dict[Term, Argument]]:

@@ -27,6 +27,11 @@ static inline void __syncthreads() { running->barrier(running); }
 template <class T> static inline T __shfl_sync(unsigned, T value, unsigned lane) {
   return (T)running->exchange(running, value, lane);
 }
+static inline unsigned __ballot_sync(unsigned all, bool vote) {
+  unsigned lane = threadIdx.x % 32, votes = (unsigned)vote << lane;
+  for (unsigned d = 16; d; d /= 2) votes |= __shfl_sync(all, votes, lane ^ d);
+  return votes;
+}
 #else
 #define __forceinline__ inline __attribute__((always_inline))
 static constexpr Index threadIdx{0}, blockDim{1};

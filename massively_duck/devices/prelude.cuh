@@ -39,6 +39,7 @@ INLINE void poll(Stop stop) { end_if(*(const volatile u32*)stop); }
 INLINE void poll_at_start(Stop stop) { end_if(*stop); }
 #else
 typedef Block* Stop;
+INLINE void end_if(bool) {}  // A block ends as a whole.
 INLINE void poll(Stop stop) { stop->poll(stop); running = stop; }  // A signal handler may have run this same kernel.
 INLINE void poll_at_start(Stop) {}
 #endif

@@ -198,6 +198,9 @@ class _Pass:
         in_runs = len(self.keys) == 1 and underlying_ref(self.keys[0]) in source.ascending
         count = self.slots if self.keys else 0
         strategy = choose_strategy(plan.target.shape, count, len(words), source.extent.rows, in_runs, is_hashed)
+        # Unless the keys are hashed, the atomics that a run of equal keys saves count for more than dealing does.
+        may_have_runs = not is_hashed and not all(underlying_ref(key) in source.scattered for key in self.keys)
+        program.keeps_tiles = may_have_runs and strategy.name in ("global_table", "segments")
         sink = program.sink(
             strategy.name,
             "groups",

@@ -32,6 +32,7 @@ def striped_program(plan: PlanBuilder, source: Pipeline) -> RowProgram:
     That coalesces the reads and writes of a loop which waits for a random read in each turn.
     """
     program, shape = RowProgram(plan, source), plan.target.shape
+    program.keeps_tiles = True
     if shape.threads > 1:
         ir, stripe = program.ir, _WARP * shape.tile
         first = ir.let(U32, ROW - ROW % stripe, "at")

@@ -50,6 +50,27 @@ def test_the_strategy_follows_the_keys(pair, device, launched, key, on_gpu, on_c
     assert ("Inserter" in launched[0].body) == (key == "sparse")
 
 
+# From one warp to the next, the share of rows that pass goes from none to all. The last warp is ragged.
+THINNING = "(select * from t where v * 37 % 256 < i // 256 % 257)"
+
+
+@pytest.mark.parametrize(
+    ("sql", "deals"),
+    [
+        (f"select sparse, count(*), sum(i) from {THINNING} group by 1", 1),
+        (
+            f"select i, sparse from {THINNING} a semi join (from t where v < 500) b using (sparse) order by 1 limit 9e4",
+            2,
+        ),
+        (f"select i % 2000 + run as k, sum(v) from {THINNING} group by 1 having sum(v) % 3 = 0", 2),
+    ],
+)
+def test_rows_are_dealt_whatever_share_of_them_is_left(pair, device, launched, sql, deals):
+    pair.check(sql)
+    most = max(kernel.body.count("rows.deal<") for kernel in launched)
+    assert most == 0 if device == "cpu" else most >= deals
+
+
 def test_a_hash_table_that_turns_out_small_moves_to_shared_memory(pair, device, launched):
     for _ in range(2):
         pair.check("select some_sparse, sum(v), count(*) from t group by 1")

@@ -2,11 +2,7 @@
 
 // The first of this thread's `count` positions, at one atomic a warp. Every lane must call it.
 INLINE u64 reserve(u64* counter, u32 count) {
-  u32 through = count;
-  UNROLL for (u32 d = 1; d < WARP; d *= 2) {
-    u32 below = __shfl_sync(ALL_LANES, through, (lane() - d) % WARP);
-    if (lane() >= d) through += below;
-  }
+  const u32 through = warp_sum_through(count);
   u64 start = lane() == WARP - 1 && through ? atomicAdd(counter, (u64)through) : 0;
   return __shfl_sync(ALL_LANES, start, WARP - 1) + through - count;
 }

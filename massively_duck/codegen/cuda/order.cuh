@@ -7,8 +7,8 @@ struct BucketWriter {
   u32 count, bucket = 0;
   u64 best = 0;
   INLINE BucketWriter(u64* buckets, u32 count) : buckets(buckets), count(count) {}
-  INLINE void offer(u32 row, u64 priority) {
-    u32 next = row / TILE & (count - 1);
+  INLINE void offer(u32 first, u64 priority) {
+    u32 next = first / TILE & (count - 1);
     if (next != bucket) finish();
     bucket = next, best = greater(best, priority);
   }

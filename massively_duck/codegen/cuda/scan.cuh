@@ -11,6 +11,15 @@ template <class T> INLINE T warp_sum(T x) {
   return x;
 }
 
+// Over this lane and those before it.
+INLINE u32 warp_sum_through(u32 x) {
+  UNROLL for (u32 d = 1; d < WARP; d *= 2) {
+    const u32 below = __shfl_sync(ALL_LANES, x, (lane() - d) % WARP);
+    if (lane() >= d) x += below;
+  }
+  return x;
+}
+
 INLINE bool is_set(u64 word, u64 position) { return (i64)(word << (63 - position)) < 0; }
 
 #ifdef ONE_THREAD_BLOCKS
