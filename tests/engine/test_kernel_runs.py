@@ -58,10 +58,7 @@ THINNING = "(select * from t where v * 37 % 256 < i // 256 % 257)"
     ("sql", "deals"),
     [
         (f"select sparse, count(*), sum(i) from {THINNING} group by 1", 1),
-        (
-            f"select i, sparse from {THINNING} a semi join (from t where v < 500) b using (sparse) order by 1 limit 9e4",
-            2,
-        ),
+        (f"select i from {THINNING} semi join (from t where v < 500) using (sparse) order by 1 limit 90000", 2),
         (f"select i % 2000 + run as k, sum(v) from {THINNING} group by 1 having sum(v) % 3 = 0", 2),
     ],
 )
