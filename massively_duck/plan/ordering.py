@@ -25,6 +25,7 @@ class Ordering:
     offset: int | Parameter
     count: int | Parameter | None
     picks: tuple[int, ...] = ()  # The position of each of the query's columns, if nothing else is left to compute.
+    may_hide_errors: bool = False  # An expression might raise for a row that the limit drops.
 
 
 def split_ordering(remainder: Node, output: tuple[Ref, ...]) -> tuple[Ordering, Node, tuple[Ref, ...]] | None:
@@ -43,8 +44,7 @@ def split_ordering(remainder: Node, output: tuple[Ref, ...]) -> tuple[Ordering, 
             return None
         node = node.input
     only_renames = all(isinstance(expr, Ref) for each in projections for _, expr in each.columns)
-    # An expression might raise for a row that the limit drops.
-    if not all(_is_plain(key) for key in order or ()) or (limit and not only_renames):
+    if not all(_is_plain(key) for key in order or ()):
         return None
     positions: dict[Expr, int] = {ref: position for position, ref in enumerate(node.output)}
     keys = tuple(_Key(positions[key.expr], key.descending, key.nulls_first) for key in order or ())
@@ -55,7 +55,7 @@ def split_ordering(remainder: Node, output: tuple[Ref, ...]) -> tuple[Ordering, 
     rest: Node = node
     for each in reversed(projections):
         rest = replace(each, input=rest)
-    return ordering, rest, output
+    return replace(ordering, may_hide_errors=limit is not None), rest, output
 
 
 def _defined(expr: Expr, projection: Project) -> Expr:

@@ -97,3 +97,15 @@ def test_a_new_result_of_known_types_needs_no_statement(pair, monkeypatch):
         sql = f"select sum(i) as {names} from t where i = 9 group by t.k"
         assert pair.ours.sql(sql).to_arrow_table() == pair.plain.sql(sql).to_arrow_table()
         assert len(scans) == statements
+
+
+def test_the_priced_plan_is_lowered_unless_the_statistics_have_changed(pair, monkeypatch):
+    again = calls_of(monkeypatch, variants, "specialise")
+    sql = "select count(*), sum({}) from t where i not in (select near from u)"
+    pair.check(sql.format("k"))
+    assert len(again) == 1  # It was priced before its columns were loaded.
+    pair.check(sql.format("k + 1"))
+    assert len(again) == 1
+    pair.run("insert into u values (null, 1, 1)")
+    pair.check(sql.format("k + 1"))
+    assert len(again) == 2

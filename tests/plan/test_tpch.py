@@ -1,8 +1,10 @@
 """TPC-H plans: their answers, and the shapes that make them fast."""
 
+import gc
 import random
 import re
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -10,8 +12,8 @@ from massively_duck.cli.bench.data import TPCH_TABLES, tpch_folder
 from massively_duck.cli.bench.queries import suite_queries
 from massively_duck.plan.cardinality import Estimator, estimate_rows
 from massively_duck.plan.describe import describe
-from massively_duck.plan.operators import Aggregate, Join, Scan, Shared, TopK
-from massively_duck.plan.passes import specialise
+from massively_duck.plan.operators import Aggregate, Join, Node, Scan, Shared, TopK
+from massively_duck.plan.passes import inline_shared, order_joins, prune_columns, push_filters, specialise
 from massively_duck.plan.statistics import ColumnStatistics
 from massively_duck.plan.traverse import contains, nodes
 from tests.plan.oracle import Database
@@ -125,3 +127,17 @@ def test_row_counts_alone_are_enough_to_plan(database):
     for sql in QUERIES.values():
         root = specialise(database.plan(sql).fragments[0].root, RowCounts())
         assert max(estimate_rows(node, RowCounts()) for node in nodes(root)) < 100_000, describe(root)
+
+
+def test_the_passes_leave_no_plan_to_the_garbage_collector(database):
+    root = database.plan(QUERIES["q08"]).fragments[0].root
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        for apply in (push_filters, prune_columns, inline_shared, partial(order_joins, statistics=database)):
+            assert apply(root).output_set >= root.output_set
+        gc.collect()
+        assert not [each for each in gc.garbage if isinstance(each, Node)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()

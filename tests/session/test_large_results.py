@@ -62,3 +62,14 @@ def test_coded_strings_reach_the_caller_in_every_way():
             pair.check(sql)
             assert pair.ours.sql(sql).to_arrow_table() == pair.plain.sql(sql).to_arrow_table()
             assert pair.ours.execute(sql).fetchall() == pair.plain.execute(sql).fetchall()
+
+
+def test_a_limit_comes_before_the_expressions_of_many_rows_only():
+    sql = "SELECT wide, (id * {})::SMALLINT FROM t WHERE id < {} GROUP BY flag, wide, id ORDER BY flag, id LIMIT 9"
+    tied = "SELECT flag, md5(count(*)::VARCHAR) FROM t GROUP BY flag, wide ORDER BY flag LIMIT 9 OFFSET 3995"
+    with Pair(strict=True) as pair:
+        pair.run(f"CREATE TABLE t AS {ROWS}")
+        pair.check(sql.format(2, 6000))
+        pair.check_fails(sql.format(1000, 100))
+        assert pair.ours.execute(tied).fetchall() == pair.plain.execute(tied).fetchall()
+        assert len(pair.ours._session.result_scan._slots[0].rows.values) == 9

@@ -76,7 +76,7 @@ class Binding(Generic[P]):
     def projection(self) -> Projection | None:
         """What is left to compute after that ordering, if Python can do it."""
         split = self.after_ordering
-        return Projection.of(split[1]) if split and not split[0].picks else None
+        return Projection.of(split[1]) if split and not (split[0].picks or split[0].may_hide_errors) else None
 
 
 class Planned(NamedTuple, Generic[P]):

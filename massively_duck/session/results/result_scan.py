@@ -20,7 +20,7 @@ from massively_duck.session.results import arrow_scan
 from massively_duck.session.results.arrow_result import ArrowResult, as_exported, converts_quickly
 from massively_duck.session.results.delivery import Delivery
 from massively_duck.session.results.remainder import RemainderStatement
-from massively_duck.session.results.sorting import in_order
+from massively_duck.session.results.sorting import FEW_ROWS, in_order
 from massively_duck.session.results.udfs import ResultFunctions, Slot
 from massively_duck.session.settings import CursorEvaluator
 from massively_duck.sources.connection import CountedConnection
@@ -108,7 +108,7 @@ class ResultScan:
         plan, ordered, picks = binding.plan, ordering_of(binding, evaluator), _NO_PICKS
         if single_rows := binding.single_rows:
             plan, tables = single_rows.plan, single_rows.apply(tables)
-        if ordered and (tables[0].num_rows <= MOST_ORDERED_ROWS or not ordered[0].keys):
+        if ordered and _suits_arrow(ordered[0], tables[0].num_rows):
             ordering, plan = ordered
             tables, picks = [in_order(tables[0], ordering, values)], ordering.picks
             if (projection := binding.projection) and (computed := projection.apply(tables[0], values)) is not None:
@@ -241,6 +241,13 @@ class ResultScan:
         names, types = self._connection.bind(sql)
         if names != binding.schema.names or list(map(str, types)) != list(map(str, binding.schema.types)):
             raise NotAccelerated("render", f"The rewritten query would return {names} as {types}, unlike the original.")
+
+
+def _suits_arrow(ordering: Ordering, rows: int) -> bool:
+    """Of many rows, a top-k in kernels also drops most before their expressions are computed."""
+    if ordering.may_hide_errors and rows <= FEW_ROWS:
+        return False
+    return rows <= MOST_ORDERED_ROWS or not ordering.keys
 
 
 def _suits_a_udf(table: pa.Table) -> bool:
