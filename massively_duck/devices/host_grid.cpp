@@ -1,4 +1,4 @@
-// Runs a grid of blocks, each on a thread of its own. No thread outlives the launch, so a fork is always safe.
+// Runs a grid of blocks, each on a thread of its own. There is no pool, so a fork is always safe.
 #define _XOPEN_SOURCE 700
 #undef _FORTIFY_SOURCE  // It would take a jump to another fibre's stack for a fault.
 #include <pthread.h>
@@ -164,8 +164,7 @@ static Failure run_threads(Job* job) {
 }
 #endif
 
-static void* run_block(void* pointer) {
-  Job* job = (Job*)pointer;
+static void run_block(Job* job) {
   job->block.shared = malloc(job->shared_bytes + 1);
   job->failure = job->block.shared ? run_threads(job) : NO_MEMORY;
   free(job->block.shared);
@@ -173,7 +172,28 @@ static void* run_block(void* pointer) {
   pthread_mutex_lock(&grid->lock);
   if (++grid->ended == grid->blocks) pthread_cond_signal(&grid->all_ended);
   pthread_mutex_unlock(&grid->lock);
+}
+
+// On a busy machine a new thread waits milliseconds for a core, so the launching thread takes back a job that has not
+// been begun. Whichever of the two comes second gets nothing, and frees the ticket.
+static Job* claim(Job** ticket) {
+  Job* job = __atomic_exchange_n(ticket, (Job*)0, __ATOMIC_ACQ_REL);
+  if (!job) free(ticket);
+  return job;
+}
+
+static void* run_if_unclaimed(void* ticket) {
+  if (Job* job = claim((Job**)ticket)) run_block(job);
   return 0;
+}
+
+struct Worker { Job job; pthread_t thread; Job** ticket; bool has_thread; };
+
+static void start_thread(Worker* worker, const pthread_attr_t* attributes) {
+  if (!(worker->ticket = (Job**)malloc(sizeof(Job*)))) return;
+  *worker->ticket = &worker->job;
+  worker->has_thread = !pthread_create(&worker->thread, attributes, run_if_unclaimed, worker->ticket);
+  if (!worker->has_thread) free(worker->ticket);
 }
 
 static void wait_for_blocks(Grid* grid) {
@@ -207,7 +227,6 @@ extern "C" void fill_bytes(const FillArgs* a, Block* block) {
 
 extern "C" int run_grid(Entry entry, const void* arguments, unsigned blocks, unsigned threads, unsigned shared_bytes,
                         int (*is_interrupted)()) {
-  struct Worker { Job job; pthread_t thread; bool started; };
   Worker* workers = (Worker*)calloc(blocks, sizeof(Worker));
   if (!workers) return NO_MEMORY;
   Grid grid = {is_interrupted, now_ns(CLOCK_MONOTONIC) + ASK_EVERY_NS, false,
@@ -217,18 +236,22 @@ extern "C" int run_grid(Entry entry, const void* arguments, unsigned blocks, uns
   if (blocks > 1) keep_off_this_core(&attributes);
   for (unsigned b = 0; b < blocks; b++) {
     workers[b].job = {{{0}, {b}, {threads}, {blocks}, &grid.morsels_taken}, &grid, entry, arguments, shared_bytes};
-    workers[b].started = b && !pthread_create(&workers[b].thread, &attributes, run_block, &workers[b].job);
+    if (b) start_thread(&workers[b], &attributes);
   }
   pthread_attr_destroy(&attributes);
   for (unsigned b = 0; b < blocks; b++) {
-    if (workers[b].started) continue;
+    if (workers[b].has_thread) {
+      if (!claim(workers[b].ticket)) continue;
+      pthread_detach(workers[b].thread);
+      workers[b].has_thread = false;
+    }
     workers[b].job.on_launching_thread = true;
     run_block(&workers[b].job);
   }
   wait_for_blocks(&grid);
   int failure = NONE;
   for (unsigned b = 0; b < blocks; b++) {
-    if (workers[b].started) pthread_join(workers[b].thread, 0);
+    if (workers[b].has_thread) pthread_join(workers[b].thread, 0);
     if (workers[b].job.failure) failure = workers[b].job.failure;
   }
   pthread_cond_destroy(&grid.all_ended);
