@@ -185,9 +185,9 @@ def test_explain_counts_down_and_changes_nothing(pair):
     for part in ("duckdb [not_resident]", "would justify loading", "estimates", "kernel", "Aggregate".lower()):
         assert part in str(before[0]).lower()
     assert not resident_columns(pair)
-    for _ in range(3):
-        decide(pair, sql)
-    assert pair.ours.explain(sql).queries_until_load < before[0].queries_until_load
+    # A run earns by its real time, which may be well under the estimate.
+    counts = (decide(pair, sql) and pair.ours.explain(sql).queries_until_load for _ in range(10))
+    assert any(count < before[0].queries_until_load for count in counts)
 
 
 @pytest.mark.parametrize(("stage", "error"), [("allocate", OutOfDeviceMemory), ("compile", CompileFailed)])
