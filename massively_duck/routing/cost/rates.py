@@ -31,7 +31,7 @@ _RATES = {
     "distinct_row":   (60.0,   8.0,   0.05),
     "sorted_row":     (80.0,   20.0,  0.15),
     "selected_row":   (25.0,   6.0,   0.15),    # For a quantile, which DuckDB selects and kernels sort for.
-    "two_word_row":   (0.0,    30.0,  0.0),     # On top of that: a group and a double do not fit in one sort key.
+    "two_word_row":   (0.0,    45.0,  0.0),     # On top of that: a group and a double do not fit in one sort key.
     "built_row":      (30.0,   8.0,   0.03),
     "probed_row":     (3.0,    1.5,   0.003),
     "loaded_value":   (13.0,   0.0,   0.0),     # Exported and narrowed, beyond being read.

@@ -204,7 +204,8 @@ class _Counter:
                 # Operators are spelled with symbols; named functions and anything on text cost DuckDB far more.
                 on_text = bool(expr.args) and expr.args[0].type.name == "VARCHAR" and expr.name not in ("=", "in")
                 is_light = not on_text and (not expr.name.isidentifier() or expr.name in _LIGHT_FORMS)
-                self.units["operation" if is_light else "function"] += rows
+                is_instruction = expr.type.is_float and expr.name in _FLOAT_INSTRUCTIONS
+                self.units["operation" if is_light or is_instruction else "function"] += rows
                 if any(value.type.name == "DOUBLE" for value in (expr, *expr.args)):
                     steps = FP64_PER_DIVISION if expr.name == "/" else 1 if is_light else FP64_PER_FUNCTION
                     self.units["fp64"] += rows * steps
@@ -292,4 +293,5 @@ class _Counter:
         self.units["sorted_row"] += built + probed * SORTS_A_SEARCH
 
 
+_FLOAT_INSTRUCTIONS = frozenset({"abs", "floor", "ceil", "ceiling", "trunc", "sqrt", "radians", "degrees"})
 _LIGHT_FORMS = frozenset({"and", "or", "not", "in", "case", "coalesce", "cast", "is_null", "is_not_null"})
