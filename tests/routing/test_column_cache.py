@@ -50,9 +50,10 @@ def test_duckdb_answers_while_the_device_starts(connect, monkeypatch):
 def test_damaged_credit_buys_nothing(connect, tmp_path, text):
     with connect() as connection:
         connection.execute(QUERY).fetchall()
+    (path,) = (tmp_path / "columns").glob("*.credit")
+    path.write_text('{"v": 1000}')  # What one run earns depends on the machine.
     with connect() as connection:
         assert connection.explain(QUERY).reason == "load_due"
-    (path,) = (tmp_path / "columns").glob("*.credit")
     path.write_text(text)
     with connect() as connection:
         assert connection.explain(QUERY).reason == "not_resident"
