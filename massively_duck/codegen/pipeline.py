@@ -106,6 +106,7 @@ class Pipeline:
     labels: tuple[str, ...] = ()
     steps: tuple[Expr | Expansion, ...] = ()
     dependencies: Dependencies = field(default_factory=Dependencies)
+    # A proof, not a hint: a core's `segments` overwrite a group whose key comes back after another.
     ascending: frozenset[Ref] = frozenset()
     # Columns in which neighbouring rows hold values from far apart. Empty if the source is dear to scan twice.
     scattered: frozenset[Ref] = frozenset()

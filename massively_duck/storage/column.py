@@ -22,7 +22,7 @@ from massively_duck.storage.zones import ZoneMap
 # Kernels load whole tiles, so `data` and `nulls` have room for a multiple of this many rows, whatever lies there.
 ROW_PADDING = 256
 
-# String functions load eight bytes at a time, so `chars` has this many readable bytes past its last string.
+# String functions load up to sixteen bytes at a time, so `chars` has this many readable bytes past its last string.
 CHARS_PADDING = 16
 
 _serials = itertools.count()

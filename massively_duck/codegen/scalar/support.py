@@ -22,13 +22,13 @@ _NOT_OF_INTERVALS = frozenset({*GRAINS, "second", "date_trunc", "+", "-", "*", "
 
 def unsupported_expression(node: Node) -> NotAccelerated | None:
     roots = expressions(node)
-    columns = (part for root in roots for part in walk(root) if isinstance(part, Ref))
     types = {id(expr.type): expr.type for expr in (*node.output, *roots, *refs(*roots))}.values()
-    for expr in () if all(kind.can_be_resident for kind in types) else (*node.output, *roots, *columns):
-        if not expr.type.can_be_resident:
-            names = ", ".join(column_names(node, expr))
-            source = f", as come from {names}" if names else ""
-            return NotAccelerated("unsupported_type", f"Kernels hold no values of type {expr.type.sql}{source}.")
+    if not all(kind.can_be_resident for kind in types):
+        columns = (part for root in roots for part in walk(root) if isinstance(part, Ref))
+        expr = next(each for each in (*node.output, *roots, *columns) if not each.type.can_be_resident)
+        names = ", ".join(column_names(node, expr))
+        source = f", as come from {names}" if names else ""
+        return NotAccelerated("unsupported_type", f"Kernels hold no values of type {expr.type.sql}{source}.")
     call = next(filter(None, (_unsupported_call(node, root) for root in roots if type(root) is Call)), None)
     return None if call is None else refusal(call, column_names(node, call))
 
