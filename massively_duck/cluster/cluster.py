@@ -161,6 +161,7 @@ class Cluster:
 
     def load_later(self, need: Need, workers: Sequence[Worker], failed: Callable[[Exception], None]) -> None:
         task = self._residency.tasks.begin(need.source.name, lambda: None, background=True)
+        task.columns = need.columns
 
         def work() -> None:
             try:

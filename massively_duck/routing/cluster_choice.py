@@ -52,7 +52,7 @@ class ClusterRouter:
         self.router, self.cluster = router, cluster
         self._programs: weakref.WeakKeyDictionary[Prepared, ClusterProgram] = weakref.WeakKeyDictionary()
         self._priced: weakref.WeakKeyDictionary[Prepared, _Priced] = weakref.WeakKeyDictionary()
-        self._credits = LoadCredits(router.engine.residency.loading)  # The client's own columns have other accounts.
+        self._credits = LoadCredits(router.engine.residency.tasks.awaited)  # The client's columns have other accounts.
         self.keys = KeyChooser(cluster, self._credits)
 
     def program(self, prepared: Prepared) -> ClusterProgram:

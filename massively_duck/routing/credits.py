@@ -24,7 +24,6 @@ class TableAccount:
     unpaid_ms: float = 0.0  # What loads cost, less what they have saved. Below zero it serves as credit.
     markup: float = 1.0  # Doubles whenever columns are loaded again before they have paid.
     loads: int = 0  # Of columns that it had not had.
-    ordered: frozenset[str] = frozenset()  # Asked of the loader, which may still be at work.
     bought: frozenset[str] = frozenset()
     offered: frozenset[str] = frozenset()  # Queued ahead of any query for them.
 
@@ -43,8 +42,9 @@ class Balance(NamedTuple):
 class LoadCredits:
     """The time that residency would have saved, by table: new queries want other columns than the last did."""
 
-    def __init__(self, loading: Callable[[TableName], bool]) -> None:
-        self._loading = loading
+    def __init__(self, on_their_way: Callable[[TableName], frozenset[str]]) -> None:
+        """The function gives a table's columns that are being loaded."""
+        self._on_their_way = on_their_way
         self._accounts: dict[TableName, TableAccount] = {}
         self._lock = threading.Lock()
 
@@ -74,7 +74,7 @@ class LoadCredits:
         any_seen = is_wary = False
         for missing in tables:
             account = self._accounts.get(missing.name)
-            columns = missing.column_ms.keys() - self.on_their_way(missing)
+            columns = self.unordered(missing)
             ms = sum(missing.column_ms[column] for column in columns)
             marked_up_ms = ms * (account.markup if account else 1.0)
             load_ms, price_ms = load_ms + ms, price_ms + marked_up_ms
@@ -86,29 +86,31 @@ class LoadCredits:
                 any_seen, credit_ms = True, credit_ms + account.credit_ms + max(-account.unpaid_ms, 0.0)
         return Balance(load_ms, price_ms, credit_ms, unseen_ms, any_seen, is_wary)
 
-    def on_their_way(self, missing: MissingColumns) -> frozenset[str]:
-        """The table's columns that are being loaded."""
-        account = self._accounts.get(missing.name)
-        if account is None or account.lineage != missing.version.lineage or not account.ordered:
-            return frozenset()
-        return account.ordered if self._loading(missing.name) else frozenset()
+    def unordered(self, missing: MissingColumns) -> set[str]:
+        """The missing columns that are not on their way."""
+        return missing.column_ms.keys() - self._on_their_way(missing.name)
 
     def buy(self, missing: MissingColumns, factor: float = 1.0) -> float:
         """Spends the table's credit. Returns the price, which is `factor` times the estimate."""
         with self._lock:
             account = self._open(missing.name, missing.version.lineage)
-            on_their_way = self.on_their_way(missing)
-            columns = missing.column_ms.keys() - on_their_way
+            columns = self.unordered(missing)
             price_ms = factor * sum(missing.column_ms[name] for name in columns)
             if columns & account.bought:
                 account.markup = account.markup * 2 if account.unpaid_ms > 0 else 1.0
                 account.unpaid_ms = max(account.unpaid_ms, 0.0)
             account.loads += not columns <= account.bought
-            account.ordered = on_their_way | columns
             account.bought |= columns
             account.unpaid_ms += price_ms
             account.credit_ms = max(account.credit_ms - price_ms, 0.0)
             return price_ms
+
+    def spend(self, tables: Sequence[MissingColumns], price_ms: float) -> None:
+        """Takes the price of other work that their credit has bought, such as compiling."""
+        for missing in tables:
+            if (account := self.account(missing.name, missing.version.lineage)) is not None:
+                spent_ms = min(account.credit_ms, price_ms)
+                account.credit_ms, price_ms = account.credit_ms - spent_ms, price_ms - spent_ms
 
     def repay(self, name: TableName, saving_ms: float) -> None:
         """Sets time that resident columns saved against what their load cost."""

@@ -14,6 +14,7 @@ from massively_duck.routing.admission import PlanningAllowance
 from massively_duck.routing.choice import Choice
 from massively_duck.routing.cost.calibration import Calibrator
 from massively_duck.routing.cost.estimate import CostEstimate, MissingColumns
+from massively_duck.routing.cost.table_facts import Columns
 from massively_duck.routing.credits import CompileCredits, LoadCredits
 from massively_duck.routing.decision import DUCKDB, KERNEL, Decision
 from massively_duck.routing.feedback import LOADING, RETRY_AFTER, SAMPLES_KEPT, SETUP, Corrections
@@ -70,7 +71,7 @@ class Learner:
 
     def __init__(self, engine: Engine, allowance: PlanningAllowance) -> None:
         self.corrections = Corrections()
-        self.load_credits = LoadCredits(engine.residency.loading)
+        self.load_credits = LoadCredits(engine.residency.tasks.awaited)
         self.compile_credits = CompileCredits()
         self.funds = Funds()
         self.calibrator = Calibrator(engine)
@@ -85,6 +86,13 @@ class Learner:
         is_free |= missing.pinned
         self.funds.spend(0.0 if is_free else price_ms)
         return Purchase(missing, price_ms, is_free, self._query_ms)
+
+    def buy_kernels(self, columns: Columns, missing: Sequence[MissingColumns], price_ms: float, is_free: bool) -> None:
+        """Charges a compile. One that comes with a load was earned by the tables, whose credit must not buy twice."""
+        self.compile_credits.buy(columns, price_ms)
+        if not is_free:
+            self.load_credits.spend(missing, price_ms)
+            self.funds.spend(price_ms)
 
     def time_load(self, purchase: Purchase, took_ms: Future[float | None]) -> None:
         """Has a background load compared with its estimate once it ends."""

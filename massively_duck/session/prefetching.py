@@ -48,14 +48,13 @@ def _start(
                 _load_later(router, query, missing, proves=proves, is_free=is_free)
         load_ahead(router, query, estimate)
     if choice.compile_price_ms and not prefetcher.will_compile(prepared.program):
-        learner.compile_credits.buy(prepared.columns, choice.compile_price_ms)
-        learner.funds.spend(0.0 if is_free else choice.compile_price_ms)
+        learner.buy_kernels(prepared.columns, estimate.missing, choice.compile_price_ms, is_free)
         prefetcher.compile(job_of(query, estimate, choice.best), query.sources)
 
 
 def _load_later(router: Router, query: PlannedQuery, missing: MissingColumns, *, proves: bool, is_free: bool) -> None:
     engine, learner, prepared = router.engine, router.learner, query.prepared
-    if missing.column_ms.keys() <= learner.load_credits.on_their_way(missing):
+    if not learner.load_credits.unordered(missing):
         return
     source, columns = query.sources[missing.name], prepared.columns[missing.name]
     if missing.pinned:

@@ -158,11 +158,11 @@ class Residency:
     ) -> None:
         """Loads in the background. `then` runs on the same thread; `stop_loads` does not wait for it, `close` does."""
         task = self.tasks.begin(source.name, lambda: None, background=True)
-        wanted = frozenset(columns)
+        task.columns, task.priced_weights = frozenset(columns), self._loader.weights
 
         def work() -> None:
             try:
-                table = self._loader.run(task, source, version, wanted, None)
+                table = self._loader.run(task, source, version, task.columns, None)
                 if then is not None:
                     then(table)
             except Exception as error:
@@ -173,7 +173,7 @@ class Residency:
         self.tasks.launch(task, work)
 
     def loading(self, name: TableName) -> bool:
-        return self.tasks.in_background(name)
+        return bool(self.tasks.background_loads(name))
 
     def knows(self, name: TableName) -> bool:
         """Whether any of the table is held, pinned or being loaded."""

@@ -83,7 +83,6 @@ class TableLoader:
     ) -> ResidentTable:
         try:
             check_columns(source, columns)
-            task.priced_weights = self.weights
             with self._pool.lock:
                 self._pool.claims[task] = (source.name, columns)
             with self._tasks.turn(task):
@@ -100,13 +99,18 @@ class TableLoader:
     def _with_waiting_columns(self, source: Source) -> set[str]:
         """What all of the table's loads want. One export of them costs less than one for each.
 
-        Derived columns are left out, since they may be for other settings.
+        Derived columns are left out, since they may be for other settings, and so are those that must be priced again.
         """
         if self._device.is_gpu:
             self._copy_streams.open()  # More loads may come while it starts.
         with self._pool.lock:
             claims = [columns for name, columns in self._pool.claims.values() if name == source.name]
-        return {column for columns in claims for column in columns if column in source.columns}
+        tasks = self._tasks.background_loads(source.name)
+        too_dear = {column for task in tasks for column in task.columns if self._surprises(task, (source.name, column))}
+        return {column for columns in claims for column in columns if column in source.columns} - too_dear
+
+    def _surprises(self, task: LoadTask, key: tuple[TableName, str]) -> bool:
+        return self.weights.get(key, 1.0) > MOST_SURPRISE * task.priced_weights.get(key, 1.0)
 
     def _load(
         self,
@@ -185,9 +189,9 @@ class TableLoader:
 
     def _note_weights(self, task: LoadTask, source: Source, weights: Mapping[str, float]) -> None:
         found = {(source.name, column): weight for column, weight in weights.items()}
-        is_surprise = any(weight > MOST_SURPRISE * task.priced_weights.get(key, 1.0) for key, weight in found.items())
         with self._pool.lock:
             self.weights = dict(list({**self.weights, **found}.items())[-WEIGHTS_KEPT:])
+            is_surprise = any(self._surprises(task, key) for key in found)
             self._pool.generation += is_surprise
         if is_surprise and task.background and source.name not in self._pool.pins:
             raise NotAccelerated("not_resident", f"Loading {source.label} would cost far more than was expected.")

@@ -54,7 +54,7 @@ class Simulation:
         self.routes, self.lineages, self.resident = [], defaultdict(int), defaultdict(set)
         self.loads, self.ahead, self.compiles = [], [], []  # Each is [ms left, ...].
         self.starting_ms = None if machine.is_gpu else 0.0
-        residency = SimpleNamespace(column_cache=None, loading=lambda name: any(load[1] == name for load in self.loads))
+        residency = SimpleNamespace(column_cache=None, tasks=SimpleNamespace(awaited=self._awaited))
         residency.credit = lambda *arguments: None
         engine = SimpleNamespace(residency=residency, device=machine, asked_device="auto", prefetcher=None)
         self.learner = learner = Learner(engine, PlanningAllowance(0, HostLimits()))
@@ -99,6 +99,9 @@ class Simulation:
         self.duckdb_ms += query.duckdb_ms
         self.routes.append(decision.tier or choice.route)
 
+    def _awaited(self, name):
+        return frozenset(column for _, table, columns in self.loads if table == name for column in columns)
+
     def _column_ms(self, name):
         return 0.5 + self.rows[name] * self.machine.load_ns / 1e6
 
@@ -130,7 +133,7 @@ class Simulation:
             self.starting_ms = self.machine.start_ms
         for missing in estimate.missing if choice.reason == "loading" or choice.waits_for_columns else ():
             name = missing.name
-            if choice.route == "duckdb" and (columns := missing.column_ms.keys() - credits.on_their_way(missing)):
+            if choice.route == "duckdb" and (columns := credits.unordered(missing)):
                 self.learner.buy(missing)
                 self.loads.append([len(columns) * self._column_ms(name), name, columns])
             if self.starting_ms == 0 and self.machine.is_gpu:
@@ -139,8 +142,7 @@ class Simulation:
                 batches = columns_ahead(account, self.learner.funds, others, (), 0.0)
                 self.ahead += [[ms, name, columns] for columns, ms in batches]
         if choice.compile_price_ms and not query.program.is_compiling:
-            self.learner.compile_credits.buy(query.columns, choice.compile_price_ms)
-            self.learner.funds.spend(choice.compile_price_ms)
+            self.learner.buy_kernels(query.columns, estimate.missing, choice.compile_price_ms, is_free=False)
             query.program.is_compiling = True
             self.compiles.append([choice.compile_price_ms, query.program])
 

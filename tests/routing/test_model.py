@@ -17,6 +17,7 @@ from massively_duck.routing.credits import CompileCredits, LoadCredits
 from massively_duck.routing.feedback import RETRY_AFTER, Corrections, RouteFeedback
 from massively_duck.routing.payback import Funds
 from massively_duck.sources.source import Version
+from massively_duck.storage.loading.tasks import LoadTasks
 from tests.oracle import Pair
 
 TABLE = TableName("memory", "main", "t")
@@ -30,7 +31,7 @@ class Statement:
     """A compiled statement that is estimated at 10 ms on DuckDB and 1 ms as kernels."""
 
     def __init__(self, *missing):
-        self.corrections, self.credits, self.feedback = Corrections(), LoadCredits(lambda name: False), RouteFeedback()
+        self.corrections, self.credits, self.feedback = Corrections(), LoadCredits(lambda name: set()), RouteFeedback()
         self.funds, self.compile_credits = Funds(), CompileCredits()
         self.chooser = Chooser(self.corrections, self.credits, self.compile_credits, self.funds)
         conditions = Conditions([], 0, Rates(), 1, False)
@@ -112,10 +113,28 @@ def test_a_load_that_is_quicker_than_duckdb_is_waited_for():
 
 
 def test_credit_goes_to_the_table_and_is_cancelled_by_a_rewrite():
-    credits = LoadCredits(lambda name: False)
+    credits = LoadCredits(lambda name: set())
     credits.credit([missing_columns(a=10.0, b=30.0)], 8.0)
     assert credits.balance([missing_columns(c=10.0)]) == (10.0, 10.0, 8.0, 0.0, True, False)
     assert credits.balance([missing_columns(lineage=2, a=10.0)]) == (10.0, 10.0, 0.0, 10.0, False, False)
+
+
+def test_credit_that_has_bought_kernels_buys_no_load():
+    credits, missing = LoadCredits(lambda name: set()), missing_columns(a=10.0)
+    credits.credit([missing], 50.0)
+    credits.spend([missing], 45.0)
+    assert credits.balance([missing]).credit_ms == 5.0
+
+
+def test_a_column_whose_load_was_given_up_has_its_price_again_while_others_load():
+    tasks = LoadTasks()
+    credits, missing = LoadCredits(tasks.awaited), missing_columns(url=900.0)
+    given_up, other = (tasks.begin(TABLE, lambda: None, background=True) for _ in range(2))
+    credits.buy(missing)
+    given_up.columns, other.columns = frozenset({"url"}), frozenset({"day"})
+    assert credits.balance([missing]).price_ms == 0
+    tasks.end(given_up)
+    assert credits.balance([missing]).price_ms == 900
 
 
 def test_duckdb_is_timed_once_when_a_route_is_far_slower_than_estimated():
@@ -128,7 +147,7 @@ def test_duckdb_is_timed_once_when_a_route_is_far_slower_than_estimated():
 
 
 def test_loads_that_never_pay_get_dearer():
-    credits = LoadCredits(lambda name: False)
+    credits = LoadCredits(lambda name: set())
     for lineage in range(4):
         credits.buy(missing_columns(lineage, a=10.0))
     assert credits.balance([missing_columns(4, a=10.0)]).price_ms == 80.0

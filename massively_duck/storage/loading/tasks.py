@@ -22,6 +22,7 @@ class LoadTask:
         self.table = table  # None for a read that loads nothing.
         self.background = background
         self.thread = None if background else threading.current_thread()
+        self.columns: frozenset[str] = frozenset()  # Known only of a load in the background.
         self.reading: Reading | None = None
         self.priced_weights: Mapping[tuple[TableName, str], float] = {}  # As the loader knew them when it was asked.
         self.ended = threading.Event()
@@ -97,8 +98,13 @@ class LoadTasks:
                 raise
             self._threads = [*(thread for thread in self._threads if thread.is_alive()), task.thread]
 
-    def in_background(self, table: TableName) -> bool:
-        return any(task.background and task.table == table for task in self._tasks[:])
+    def background_loads(self, table: TableName) -> list[LoadTask]:
+        return [task for task in self._tasks[:] if task.background and task.table == table]
+
+    def awaited(self, table: TableName) -> frozenset[str]:
+        """The columns that its background loads want. Any load also gives the number of rows, which has no name."""
+        loads = [task.columns for task in self.background_loads(table)]
+        return frozenset({""}).union(*loads) if loads else frozenset()
 
     def any_in_background(self) -> bool:
         return any(task.background for task in self._tasks[:])
