@@ -28,7 +28,7 @@ STOLEN_SHARE = 0.5
 # A load that a query waits for is given this many times DuckDB's time, since its estimate may be far too low.
 PATIENCE, LEAST_PATIENCE_MS = 2.0, 100.0
 
-# DuckDB is timed once if a route takes this many times its estimate, and is within this factor of DuckDB's.
+# An estimate may be out by this factor, so DuckDB is timed once if a route has been no further ahead of it.
 DOUBT, LEAST_DOUBTED_MS = 2.0, 20.0
 
 
@@ -296,9 +296,9 @@ class Chooser:
 
 
 def is_doubted(feedback: RouteFeedback, route: str, own_ms: float, duckdb_ms: float) -> bool:
-    """Whether the route has been so much slower than estimated that DuckDB is worth timing."""
-    is_close = LEAST_DOUBTED_MS < duckdb_ms < DOUBT * own_ms and DUCKDB not in feedback.samples
-    return is_close and feedback.factors.get(route, 1.0) > DOUBT
+    """Whether the route's own times come so near DuckDB's estimate that DuckDB is worth timing."""
+    is_close = LEAST_DOUBTED_MS < duckdb_ms < DOUBT * own_ms
+    return is_close and route in feedback.samples and DUCKDB not in feedback.samples
 
 
 _NAMES = {ZONEMAP: "zone maps", KERNEL: "kernels", DUCKDB: "DuckDB", CLUSTER: "the cluster"}
@@ -322,7 +322,7 @@ def _queries(decision: Decision) -> str:
 WORDING: dict[str, str | Callable[[Decision], str]] = {
     "cheapest": lambda d: f"The estimate is {_own(d)}, against {_rival(d)}.",
     "requested": lambda d: f"route={d.route!r} was asked for.",
-    "retry": "A route was slower than estimated, so this one is being timed.",
+    "retry": "Another route was slower than estimated, or hardly faster than this one, which is being timed.",
     "proof_too_costly": "Proving the columns unchanged would cost more than it saves; write through this library.",
     "not_resident": lambda d: f"The columns are not resident; {_queries(d)} would justify loading them, or call pin().",
     "loading": "The columns are being loaded in the background.",

@@ -137,10 +137,12 @@ def test_a_column_whose_load_was_given_up_has_its_price_again_while_others_load(
     assert credits.balance([missing]).price_ms == 900
 
 
-def test_duckdb_is_timed_once_when_a_route_is_far_slower_than_estimated():
+@pytest.mark.parametrize("kernel_ms", [1.0, 70.0])
+def test_duckdb_is_timed_once_when_a_route_has_been_hardly_faster_than_its_estimate(kernel_ms):
     statement = Statement()
-    statement.estimate.run_ms["duckdb"] = 100.0
-    statement.observe(70, 70)
+    statement.estimate.run_ms |= {"kernel": kernel_ms, "duckdb": 100.0}
+    assert statement.choice().route == "kernel"
+    statement.observe(70 / kernel_ms, 70 / kernel_ms)
     assert statement.choice()[:2] == ("duckdb", "retry")
     statement.corrections.observe(statement.feedback, "duckdb", 0.3)
     assert statement.choice()[:2] == ("duckdb", "cheapest")
