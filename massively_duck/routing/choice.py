@@ -12,7 +12,7 @@ from massively_duck.routing.cost.table_facts import Columns
 from massively_duck.routing.credits import CompileCredits, LoadCredits
 from massively_duck.routing.decision import CLUSTER, DUCKDB, KERNEL, ZONEMAP, Decision, milliseconds
 from massively_duck.routing.feedback import LOADING, SETUP, Corrections, RouteFeedback
-from massively_duck.routing.payback import GPU_START_MS, LEVERAGE, RISK_SHARE, Funds, runs_until_due
+from massively_duck.routing.payback import GPU_START_MS, LEVERAGE, RISK_SHARE, Funds
 
 # A pin promises many queries, so one of them waits for the compiler if this many would repay it, by a clear margin.
 QUERIES_PER_PIN = 300
@@ -204,8 +204,8 @@ class Chooser:
         is_promised = case.estimate.pinned and saving_ms * QUERIES_PER_PIN > price_ms
         if is_promised and (is_repeat or is_left_to_duckdb):
             return 0
-        funds_ms = self._funds.available_ms(case.readiness.is_gpu)
-        runs = runs_until_due(price_ms, case.compile_credit_ms or 0.0, saving_ms, run_ms, funds_ms)
+        credit_ms = case.compile_credit_ms or 0.0
+        runs = self._funds.runs_until_due(price_ms, credit_ms, saving_ms, run_ms, case.readiness.is_gpu)
         return max(runs, 0 if is_repeat else 1)
 
     def _go_on_from_earlier_processes(self, case: _Case) -> Choice | None:
@@ -247,10 +247,10 @@ class Chooser:
         is_known = balance.any_seen or len(missing) < len(case.columns) or any(table.appended for table in missing)
         unseen_ms, seen_ms = factor * balance.unseen_ms, factor * (balance.price_ms - balance.unseen_ms)
         has_evidence = is_known and unseen_ms <= max(duckdb_ms - case.best_ms, seen_ms)
-        is_repeat, funds_ms = case.compile_credit_ms is not None, self._funds.available_ms(readiness.is_gpu)
+        is_repeat = case.compile_credit_ms is not None
         if not (readiness.is_gpu or case.feedback.forgone_ms):  # Another query of the same columns is no repeat.
             # Without statistics a join's estimate may be far too high, and a CPU's gain leaves no room for that.
-            has_evidence &= seen_ms + unseen_ms <= funds_ms
+            has_evidence &= seen_ms + unseen_ms <= self._funds.available_ms(is_gpu=False)
 
         waiting = case.choice(case.quick, "cheapest", case.quick_ms, upfront_ms)._replace(waits_for_columns=True)
         is_appended = all(table.appended for table in missing)
@@ -280,7 +280,9 @@ class Chooser:
         else:
             price_ms = factor * balance.price_ms + compile_price_ms
             is_wary = balance.is_wary or not in_background
-            runs = runs_until_due(price_ms, balance.credit_ms, saving_ms, duckdb_ms, funds_ms, is_wary=is_wary)
+            runs = self._funds.runs_until_due(
+                price_ms, balance.credit_ms, saving_ms, duckdb_ms, readiness.is_gpu, is_wary
+            )
             runs = max(runs, device_runs, 0 if has_evidence and (is_repeat or not needs_compiler) else 1)
 
         if not runs and (1 - STOLEN_SHARE) * wait_ms + case.quick_ms < duckdb_ms:

@@ -18,7 +18,7 @@ from massively_duck.routing.cost.table_facts import Columns
 from massively_duck.routing.credits import CompileCredits, LoadCredits
 from massively_duck.routing.decision import DUCKDB, KERNEL, Decision
 from massively_duck.routing.feedback import LOADING, RETRY_AFTER, SAMPLES_KEPT, SETUP, Corrections
-from massively_duck.routing.payback import LEVERAGE, RISK_SHARE, Funds
+from massively_duck.routing.payback import LEVERAGE, Funds
 from massively_duck.routing.prepared import Prepared
 
 # A statement's first run is compared with its estimate only beyond this many times the expected set-up.
@@ -58,7 +58,7 @@ class Purchase(NamedTuple):
     missing: MissingColumns
     price_ms: float
     is_free: bool  # It began in a pause, or was pinned.
-    query_ms: float  # `Learner._query_ms` when it began.
+    query_ms: float  # `Funds.query_ms` when it began.
 
 
 class _Load(NamedTuple):
@@ -77,7 +77,6 @@ class Learner:
         self.calibrator = Calibrator(engine)
         self._residency, self._allowance = engine.residency, allowance
         self._device = engine.device
-        self._query_ms = 0.0  # Of all planned queries.
         self._loads: tuple[_Load, ...] = ()
 
     def buy(self, missing: MissingColumns, *, is_free: bool = False) -> Purchase:
@@ -85,7 +84,7 @@ class Learner:
         price_ms = self.load_credits.buy(missing, self.corrections.overall[LOADING])
         is_free |= missing.pinned
         self.funds.spend(0.0 if is_free else price_ms)
-        return Purchase(missing, price_ms, is_free, self._query_ms)
+        return Purchase(missing, price_ms, is_free, self.funds.query_ms)
 
     def buy_kernels(self, columns: Columns, missing: Sequence[MissingColumns], price_ms: float, is_free: bool) -> None:
         """Charges a compile. One that comes with a load was earned by the tables, whose credit must not buy twice."""
@@ -136,9 +135,8 @@ class Learner:
         self._credit(observation, decision, spent_ms, runs)
         if self._loads:
             self._observe_loads()
-        self._query_ms += spent_ms * runs
-        self.funds.ms += RISK_SHARE * spent_ms * runs
-        self.calibrator.measure_if_due(self._query_ms)
+        self.funds.add_queries(spent_ms * runs)
+        self.calibrator.measure_if_due(self.funds.query_ms)
 
     def _observe(
         self,
@@ -233,5 +231,5 @@ class Learner:
                 self._loads += (load,)
             elif (wall_ms := load.took_ms.result()) is not None:
                 # It shared the cores with whatever queries ran meanwhile.
-                alone_ms = max(wall_ms - (self._query_ms - load.purchase.query_ms) / 2, wall_ms / 2)
+                alone_ms = max(wall_ms - (self.funds.query_ms - load.purchase.query_ms) / 2, wall_ms / 2)
                 self.settle_loads([load.purchase], alone_ms)

@@ -13,8 +13,8 @@ import pytest
 import massively_duck
 from massively_duck.cli.report import advice, savings
 from massively_duck.cli.report.log import LoggedTable, Missing, read_log
-from massively_duck.routing import choice
 from massively_duck.routing.admission import PlanningAllowance
+from massively_duck.routing.payback import Funds
 from massively_duck.session import handover, obstacles, prefetching
 
 LOG = Path("log.jsonl")
@@ -42,7 +42,7 @@ def never_loads(monkeypatch):
     monkeypatch.setattr(PlanningAllowance, "covers_background", lambda *_: True)
     monkeypatch.setattr(handover, "_may_start", lambda *_: True)
     monkeypatch.setattr(obstacles, "may_wait_for_load", lambda *_: False)
-    monkeypatch.setattr(choice, "runs_until_due", lambda *_, **__: 1000)
+    monkeypatch.setattr(Funds, "runs_until_due", lambda *_, **__: 1000)
     monkeypatch.setattr(prefetching, "WORTH_A_PAUSE_MS", float("inf"))
 
 

@@ -51,6 +51,14 @@ def test_a_first_pass_on_two_cores_loses_little(seed):
 
 
 @seeds
+def test_a_second_pass_on_two_cores_does_not_buy_everything_at_once(seed):
+    rng, simulation = random.Random(seed), Simulation(TWO_CORES, seed, t=6e6)
+    for query in [Query(rng.lognormvariate(5, 0.5), t=some_columns(rng, 3)) for _ in range(20)] * 2:
+        simulation.run(query)
+    assert simulation.speedup > 1 / 1.3
+
+
+@seeds
 def test_a_short_first_pass_over_one_slow_table_wins_on_a_gpu(seed):
     rng, simulation = random.Random(seed), Simulation(H100, seed, t=60e6)
     for _ in range(20):
