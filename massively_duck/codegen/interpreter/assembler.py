@@ -6,13 +6,12 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
-from massively_duck.codegen.arguments import Array, Constant
+from massively_duck.codegen.interpreter.data import DataSegment
 from massively_duck.codegen.interpreter.opcodes import CONTROL, MERGES, SIGNLESS, opcodes
 from massively_duck.codegen.interpreter.registers import Register, allocate
 from massively_duck.codegen.intrinsics import INTRINSICS
 from massively_duck.codegen.ir import (
     BOOL,
-    TEXT,
     U8,
     U32,
     U64,
@@ -36,11 +35,7 @@ from massively_duck.codegen.ir import (
     zero,
 )
 from massively_duck.devices.device import Shape
-from massively_duck.devices.kernel import Field, pack_scalar
 
-SLOT_BYTES = 16  # Of each argument and literal.
-_EMPTY_SLOT = bytes(SLOT_BYTES)
-_SCAN_SLOTS = 4
 _SINK_SIZE = 16  # A sink's state takes a register of the widest kind.
 _UNIFORM = frozenset({"literal", "scalar", "spilled"})
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", **{op: op for op in ("==", "!=", "+", "*", "&", "|", "^")}}
@@ -55,7 +50,7 @@ _MOST_COPIES = 32
 
 
 class Bytecode(NamedTuple):
-    """`image` lacks the arguments. Each goes to its `offsets`; an array's address first has a number added to it."""
+    """`image` is a `DataSegment`'s, and then the code."""
 
     image: bytes
     code_start: int
@@ -66,7 +61,7 @@ class Bytecode(NamedTuple):
 
 def assemble(program: Program, arguments: Sequence[object], shape: Shape, rows: int) -> Bytecode:
     """`arguments` are read only for the sizes and offsets among them, which no run changes."""
-    return _Assembler(program, dict(zip(program.arguments, arguments, strict=True)), shape, rows).bytecode()
+    return _Assembler(program, DataSegment(program, arguments), shape, rows).bytecode()
 
 
 Part = Register | int
@@ -77,13 +72,10 @@ _Signature = tuple[str, Type | None, tuple[tuple[str, Type | str], ...]]
 
 
 class _Assembler:
-    def __init__(self, program: Program, arguments: dict[Term, object], shape: Shape, rows: int) -> None:
-        self._program, self._arguments, self._shape, self._rows = program, arguments, shape, rows
+    def __init__(self, program: Program, data: DataSegment, shape: Shape, rows: int) -> None:
+        self._program, self._data, self._shape, self._rows = program, data, shape, rows
         self._opcodes = cast("dict[_Signature, int]", opcodes())
         self._code: list[list[Part]] = []
-        self._data = bytearray(_SCAN_SLOTS * SLOT_BYTES)
-        self._slots: dict[Term, int] = {}
-        self._offsets: dict[Term, list[tuple[int, int]]] = {term: [] for term in program.arguments}
         self._registers: list[Register] = []
         self._variables: dict[Term, Register] = {}
         self._sinks = {sink.variable: sink for sink in program.sinks}
@@ -97,22 +89,20 @@ class _Assembler:
         if program.scan is None:
             self._block(program.stages[0].body)
         else:
-            for place, term in enumerate(program.scan):
-                self._place(term, place * SLOT_BYTES)
             self._tiles()
         for sink in program.sinks:
             self._finish(sink)
         self._control("end")
         register_bytes = allocate(self._registers, self._loops, self._shape.tile)
-        pack = _INSTRUCTIONS
-        image = b"".join([self._data, *[pack[len(parts)](*parts) for parts in self._code]])
-        return Bytecode(image, len(self._data), tuple(self._offsets.values()), register_bytes, self._shared_bytes)
+        pack, data = _INSTRUCTIONS, self._data
+        image = b"".join([data.image, *[pack[len(parts)](*parts) for parts in self._code]])
+        return Bytecode(image, len(data.image), tuple(data.offsets.values()), register_bytes, self._shared_bytes)
 
     def _tiles(self) -> None:
         start, head = len(self._code), self._control("next_tile")
         for stage in self._program.stages:
             if stage.reserves is not None:
-                self._control("reserve", 0, self._slot(stage.reserves))
+                self._control("reserve", 0, self._data.slot(stage.reserves))
             self._block(stage.body)
             if stage.keep is not None:
                 self._control("narrow", start, self._value(stage.keep))
@@ -127,10 +117,10 @@ class _Assembler:
             self._emit("open", None, [sink.variable, *sink.args], are_uniform=True)
             return
         states, first_word, slots, stride, _ = sink.args
-        table_bytes = 8 * len(sink.words) * self._number(slots)
-        copies = self._copies(table_bytes, self._number(slots))
+        table_bytes = 8 * len(sink.words) * self._data.number(slots)
+        copies = self._copies(table_bytes, self._data.number(slots))
         self._shared_bytes = table_bytes * copies
-        table = self._slot(states), first_word.detail, self._slot(slots), stride.detail
+        table = self._data.slot(states), first_word.detail, self._data.slot(slots), stride.detail
         self._control("open_groups", 0, *table, copies, len(sink.words))
 
     def _copies(self, table_bytes: int, slots: int) -> int:
@@ -197,7 +187,7 @@ class _Assembler:
     def _store(self, array: Term, position: Term, value: Term) -> None:
         kind, index = UNSIGNED[array.type.size], _index(position)
         operands = ("array", kind), ("register", index.type), ("register", kind)
-        self._instruction(("store", None, operands), [self._slot(array), self._value(index), self._value(value)])
+        self._instruction(("store", None, operands), [self._data.slot(array), self._value(index), self._value(value)])
 
     def _narrow(self, condition: Term) -> _Mask:
         """What is written until `_widen` acts only on the rows for which the condition holds."""
@@ -230,13 +220,13 @@ class _Assembler:
             return self._operator(term)
         stored = UNSIGNED[kind.size]
         if op in _UNIFORM:
-            return self._instruction(("move", stored, (("uniform", stored),)), [self._slot(term)])
+            return self._instruction(("move", stored, (("uniform", stored),)), [self._data.slot(term)])
         if op == "scanned":
-            return self._instruction((op, stored, (("array", stored),)), [self._slot(args[0])])
+            return self._instruction((op, stored, (("array", stored),)), [self._data.slot(args[0])])
         if op == "load":
             index = _index(args[1])
             operands = ("array", stored), ("register", index.type)
-            return self._instruction((op, stored, operands), [self._slot(args[0]), self._value(index)])
+            return self._instruction((op, stored, operands), [self._data.slot(args[0]), self._value(index)])
         if op == "select":
             return self._select(term)
         if op == "convert":
@@ -298,7 +288,7 @@ class _Assembler:
                 parts.append(self._variables[arg])
             elif form in ("array", "view") or (are_uniform and parts and (form in _UNIFORM or op == "open")):
                 operands.append(("array" if form in ("array", "view") else "uniform", kind))
-                parts.append(self._slot(arg))
+                parts.append(self._data.slot(arg))
             else:
                 operands.append(("register", kind))
                 parts.append(self._value(arg))
@@ -335,49 +325,6 @@ class _Assembler:
     def _register(self, size: int) -> Register:
         self._registers.append(register := Register(size, len(self._code)))
         return register
-
-    # Arguments and literals
-
-    def _slot(self, term: Term) -> int:
-        """Where a literal, a scalar or an array's address lies."""
-        offset = self._slots.get(term)
-        if offset is None:
-            offset = self._slots[term] = len(self._data)
-            self._data += _EMPTY_SLOT
-            if term.op in ("scalar", "array"):
-                self._offsets[term].append((offset, 0))
-            else:
-                self._place(term, offset)
-        return offset
-
-    def _place(self, term: Term, offset: int) -> None:
-        if term.op == "view":
-            self._offsets[term.args[0]].append((offset, self._number(term.args[1])))
-        elif term.op == "spilled":
-            self._data[offset : offset + term.type.size] = self._spilled(term)
-        elif term.op != "literal":
-            self._offsets[term].append((offset, 0))
-        elif term.type is not TEXT:
-            packed = _packed(term.detail, term.type)
-            self._data[offset : offset + len(packed)] = packed
-
-    def _spilled(self, term: Term) -> bytes:
-        table = self._arguments[term.args[0]]
-        assert isinstance(table, Array) and isinstance(table.memory, Constant)
-        return table.memory.data[term.detail : term.detail + term.type.size].tobytes()
-
-    def _number(self, term: Term) -> int:
-        if term.op == "spilled":
-            return int.from_bytes(self._spilled(term), "little")
-        number = self._arguments[term]
-        assert isinstance(number, int)
-        return number
-
-
-def _packed(number: int | float, kind: Type) -> bytes:
-    if kind.is_float:
-        return pack_scalar(Field("literal", kind.label), number)
-    return int(number).to_bytes(kind.size, "little", signed=kind.is_signed)
 
 
 def _source(term: Term) -> Term:
