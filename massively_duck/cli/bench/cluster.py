@@ -115,11 +115,11 @@ class Bench:
 
         with self._connection(client, device="cpu") as ours, ThreadPoolExecutor(worker_threads()) as pool:
             list(pool.map(prepare, self._texts.values()))  # Side by side, since a compiler uses one core.
-            return [self._entry(name, self._on_cores(ours, sql)) for name, sql in self._texts.items()]
+            return [self._entry(name, self._timed(ours, sql)) for name, sql in self._texts.items()]
 
     def _warm(self, connection: Any, sql: str) -> _Timed:
         self._prepare(connection, sql)
-        return _Timed(*median_run(connection, sql, self._options.runs))
+        return self._timed(connection, sql)
 
     def _prepare(self, connection: Any, sql: str) -> None:
         for number in range(_MOST_WARMING_RUNS):
@@ -127,14 +127,13 @@ class Bench:
             if number and not (decision.load_ms or decision.compile_ms):
                 break
 
-    def _on_cores(self, connection: Any, sql: str) -> _Timed:
-        """A slow query is timed only once."""
-        return _Timed(*median_run(connection, sql, self._options.runs, fewest=1))
+    def _timed(self, connection: Any, sql: str) -> _Timed:
+        return _Timed(*median_run(connection, sql, self._options.runs))
 
     def _on_duckdb(self, name: str) -> _Timed:
         with duckdb.connect() as plain:
             create_tables(plain, ["lineitem"], self._options)
-            return self._on_cores(plain, self._texts[name])
+            return self._timed(plain, self._texts[name])
 
     def _entry(self, name: str, timed: _Timed) -> Entry:
         baseline, decision = self._baseline(name), timed.run.decision

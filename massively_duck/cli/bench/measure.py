@@ -22,6 +22,7 @@ from massively_duck.plan.decline import NotAccelerated
 # A slow query stops repeating once it has had this many runs and this much time.
 _FEWEST_RUNS = 3
 _ENOUGH_MS = 400
+_TIMED_ONCE_FROM_MS = 1000
 
 # The router has settled when it takes one route this many times in a row.
 _SETTLED_AFTER = 3
@@ -93,13 +94,14 @@ def fetch(connection: Any, sql: str, parameters: Sequence[object] | None = None)
     return Run(ms, getattr(connection, "last_decision", None)), relation, table
 
 
-def median_run(connection: Any, sql: str, most: int, fewest: int = _FEWEST_RUNS) -> tuple[Run, Answer]:
+def median_run(connection: Any, sql: str, most: int) -> tuple[Run, Answer]:
     """The run of median time, and the last run's answer."""
     runs: list[Run] = []
     while True:
         run, relation, table = fetch(connection, sql)
         runs.append(run)
-        if len(runs) >= most or (len(runs) >= fewest and sum(run.ms for run in runs) >= _ENOUGH_MS):
+        is_enough = len(runs) >= _FEWEST_RUNS and sum(run.ms for run in runs) >= _ENOUGH_MS
+        if len(runs) >= most or is_enough or runs[0].ms >= _TIMED_ONCE_FROM_MS:
             return sorted(runs, key=lambda run: run.ms)[len(runs) // 2], Answer.of(relation, table)
         del relation, table  # Or a large result would be held twice.
 
