@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from massively_duck.codegen.arguments import Derived, unchanged
@@ -10,9 +10,9 @@ from massively_duck.codegen.dependencies import Dependencies, underlying_ref
 from massively_duck.codegen.intrinsics import intrinsic
 from massively_duck.codegen.ir import U64, eq
 from massively_duck.codegen.keys import hash_keys
-from massively_duck.codegen.pipeline import Pipeline, Reader, Row, internal_ref
+from massively_duck.codegen.pipeline import Pipeline, Reader, Row
 from massively_duck.codegen.values import Value, boolean
-from massively_duck.physical import appending, grouping, joining, ranking, scans, sorted_joins, thresholds
+from massively_duck.physical import appending, grouping, joining, ranking, scans, sorted_joins, thresholds, ties
 from massively_duck.physical.builder import Circumstances, PlanBuilder
 from massively_duck.physical.delivery import deliver
 from massively_duck.physical.plan import PhysicalPlan
@@ -48,8 +48,6 @@ Layouts = Mapping[TableName, TableLayout]
 
 # A plan that computes its groups in partitions takes the partition's number after the statement's own values.
 _PARTITION = Parameter(-1, BIGINT)
-# DuckDB takes longer to receive and sort more rows than this than the device takes to sort them.
-_MANY_TIES = 2**15
 
 
 @with_deferred_collection
@@ -129,7 +127,7 @@ class _Lowering:
             case Shared():
                 return self._use_shared(node)
             case TopK():
-                return self._without_ties(site, thresholds.top_k(plan, self._pipeline(node.input), node), node)
+                return ties.without_ties(plan, site, thresholds.top_k(plan, self._pipeline(node.input), node), node)
             case TopPerGroup():
                 return ranking.top_per_group(plan, site, self._pipeline(node.input), node, self._rows(node.input))
             case Sort():
@@ -137,23 +135,6 @@ class _Lowering:
             case Window():
                 return window(plan, site, self._pipeline(node.input), node, self._estimator)
         raise NotAccelerated("unsupported_operator", f"Kernels do not run {type(node).__name__}.")
-
-    def _without_ties(self, site: Hashable, source: Pipeline, node: TopK) -> Pipeline:
-        """Once a run has shown that far too many rows pass the threshold, they are sorted and cut on the device."""
-        plan = self._plan
-        passed = max(plan.feedback.count(each) or 0 for each in ("result", (site, "input")))
-        if not node.whole_order or passed <= _MANY_TIES:
-            return source
-        count = plan.assume(node.count, _power_of_two) if isinstance(node.count, Parameter) else node.count
-        if passed <= 4 * count:
-            return source
-        roll_back, rank = plan.checkpoint(), replace(internal_ref(), type=BIGINT)
-        try:
-            first = TopPerGroup(node.input, "row_number", (), node.order, count, rank)
-            return ranking.top_per_group(plan, site, source, first, passed)
-        except NotAccelerated:
-            roll_back()
-            return source
 
     def _use_shared(self, node: Shared) -> Pipeline:
         """Each use reads the one pipeline through rows of its own, so two uses never share a column."""
@@ -175,10 +156,6 @@ class _Lowering:
             assert isinstance(step, Expr)
             used = used.where_holds(through(step))
         return used
-
-
-def _power_of_two(count: int) -> int:
-    return 1 << count.bit_length()
 
 
 def _below_projections(node: Node) -> Node:
