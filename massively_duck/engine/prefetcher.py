@@ -21,12 +21,14 @@ from massively_duck.engine.query_run import Job, QueryRun
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName
 from massively_duck.sources.source import Source, Version
-from massively_duck.storage.loading.tasks import POLL_SECONDS
+from massively_duck.storage.loading.tasks import POLL_SECONDS, LoadTask
 from massively_duck.storage.residency import Residency
 
 BACKGROUND_THREADS = 4
 # Of the queries that come while their columns load, this many of the latest are compiled afterwards.
 MOST_AWAITING = 32
+# A load that is so far along is nearer its end than its start, and DuckDB would only be slowed beside it.
+NEARLY_READ = 0.5
 
 
 class Prefetcher:
@@ -88,9 +90,9 @@ class Prefetcher:
         ms: float,
         check_interrupt: Callable[[], None],
     ) -> bool:
-        """Starts these loads and waits for them. False if they have not ended after `ms`, and so go on.
+        """Starts these loads and waits for them. False if they are late, and so go on.
 
-        Raises `NotAccelerated` if one fails before then.
+        They have `ms`, and as long again if they are nearly read by then. Raises `NotAccelerated` if one fails.
         """
         started = time.perf_counter()
         endings: queue.SimpleQueue[NotAccelerated | None] = queue.SimpleQueue()
@@ -98,10 +100,13 @@ class Prefetcher:
         def ended(error: BaseException | None) -> None:
             endings.put(None if error is None else self._record_failure(program, error, started))
 
-        for want in wanted:
-            self._load(*want, ms, ended)
-        loading = len(wanted)
-        while loading and time.perf_counter() < started + ms / 1e3:
+        def is_late() -> bool:
+            is_near = all(task.share_read >= NEARLY_READ or task.ended.is_set() for task in tasks)
+            return (time.perf_counter() - started) * 1e3 > (2 * ms if is_near else ms)
+
+        tasks = [self._load(*want, ms, ended) for want in wanted]
+        loading = len(tasks)
+        while loading and not is_late():
             check_interrupt()
             with suppress(queue.Empty):
                 if (refusal := endings.get(timeout=POLL_SECONDS)) is not None:
@@ -162,7 +167,7 @@ class Prefetcher:
         columns: frozenset[str],
         expected_ms: float,
         ended: Callable[[BaseException | None], None],
-    ) -> None:
+    ) -> LoadTask:
         def finish(error: BaseException | None) -> None:
             ended(error)
             if error is not None:
@@ -173,8 +178,9 @@ class Prefetcher:
         now, backlog_ms = time.perf_counter(), self.backlog_ms(source.name)
         expected = {name: times for name, times in self._expected.items() if self._residency.loading(name)}
         self._expected = expected | {source.name: (now, now + (backlog_ms + expected_ms) / 1e3)}
-        self._residency.load_later(source, version, columns, lambda _: finish(None), finish)
+        task = self._residency.load_later(source, version, columns, lambda _: finish(None), finish)
         self._loading |= {source.name}
+        return task
 
     def _load_next_ahead(self) -> None:
         with self._ahead_lock, suppress(IndexError):  # Another thread may empty the queue.

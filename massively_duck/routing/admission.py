@@ -10,6 +10,8 @@ from massively_duck.routing.cost.rates import PLANNING_MS, RETURN_MS, Rates
 
 # Planning that has shown no gain may take this share of DuckDB's time, and the first few plans come free.
 PLANNING_SHARE = 0.03
+# With a GPU at work it may take this share, since a load is then often quicker than one slow statement.
+GPU_PLANNING_SHARE = 0.1
 OPENING_PLANS = 2
 PLANS_AFTER_LOAD = 20
 MOST_PLANS = 200
@@ -110,9 +112,10 @@ def _may_repay(runs: Runs, rates: Rates) -> bool:
     return runs.times * (runs.least_ms - 2 * RETURN_MS * rates.fixed_slowdown - rates.statement_ms) > PLANNING_MS
 
 
-def is_negligible(sql: str, duckdb_ms: float) -> bool:
+def is_negligible(sql: str, duckdb_ms: float, uses_gpu: bool) -> bool:
     """Whether planning would take no more than its share of so slow a statement."""
-    return PLANNING_MS + len(sql) * PLANNING_MS_A_CHARACTER < duckdb_ms * PLANNING_SHARE
+    share = GPU_PLANNING_SHARE if uses_gpu else PLANNING_SHARE
+    return PLANNING_MS + len(sql) * PLANNING_MS_A_CHARACTER < duckdb_ms * share
 
 
 def is_tiny(rows: int) -> bool:

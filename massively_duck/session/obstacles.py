@@ -58,11 +58,14 @@ def is_worth_binding(session: Session, sql: str, record: TemplateRecord) -> bool
 
 def may_wait_for_load(session: Session, sql: str, record: TemplateRecord) -> bool:
     """Whether the router should have the chance to load the columns first, or to find them on the disk or a cluster."""
-    cluster = session.database.cluster
-    if session.database.options.column_cache or (cluster is not None and cluster.tables.holds_any):
+    database = session.database
+    cluster = database.cluster
+    if database.options.column_cache or (cluster is not None and cluster.tables.holds_any):
         return record.runs is None or record.runs.least_ms > PLAINLY_SLOW_MS
-    likely_ms = record.runs.least_ms if record.runs else session.database.workload.last_ms
-    return likely_ms > PLAINLY_SLOW_MS and is_negligible(sql, likely_ms) and is_planner_imported()
+    likely_ms = record.runs.least_ms if record.runs else database.workload.last_ms
+    if likely_ms <= PLAINLY_SLOW_MS or not is_planner_imported():
+        return False
+    return is_negligible(sql, likely_ms, database.providers.most_resident_rows() > 0 and database.engine.device.is_gpu)
 
 
 def add_overhead(session: Session, record: TemplateRecord, ms: float) -> None:

@@ -25,7 +25,7 @@ from massively_duck.storage.column_pool import ColumnPool
 from massively_duck.storage.encoding.placement import streamed_ceiling
 from massively_duck.storage.loading.loader import Progress
 from massively_duck.storage.loading.progress import terminal_progress
-from massively_duck.storage.loading.tasks import LoadTasks
+from massively_duck.storage.loading.tasks import LoadTask, LoadTasks
 from massively_duck.storage.table_loader import PinTooLarge, TableLoader, check_columns
 
 logger = logging.getLogger(__name__)
@@ -155,7 +155,7 @@ class Residency:
         columns: Collection[str],
         then: Callable[[ResidentTable], None] | None = None,
         failed: Callable[[BaseException], None] | None = None,
-    ) -> None:
+    ) -> LoadTask:
         """Loads in the background. `then` runs on the same thread; `stop_loads` does not wait for it, `close` does."""
         task = self.tasks.begin(source.name, lambda: None, background=True)
         task.columns, task.priced_weights = frozenset(columns), self._loader.weights
@@ -171,6 +171,7 @@ class Residency:
                     failed(error)
 
         self.tasks.launch(task, work)
+        return task
 
     def loading(self, name: TableName) -> bool:
         return bool(self.tasks.background_loads(name))

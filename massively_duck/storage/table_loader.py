@@ -172,6 +172,7 @@ class TableLoader:
         placement = self._placement(pinning)
 
         def advance(rows: int, expected: int) -> None:
+            task.share_read = rows / expected
             if pinning and placement.chunk_bytes > self.ceiling() + PIN_OVERSHOOT_BYTES:
                 raise self.too_large(source, round(loader.bytes_a_row * (expected - read.skip)), estimated=True)
             if progress is not None:

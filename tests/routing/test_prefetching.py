@@ -158,17 +158,23 @@ def test_a_query_stops_waiting_for_a_growing_folder_that_is_slow_to_load(pair, m
     assert waited[0] and not any(waited[2:])
 
 
-def outlast_a_load(pair, monkeypatch, read):
-    """Returns a query that has stopped waiting for a load, which then ends with `read`."""
-    sql, may_read = "select k, sum(id), avg(id) from t group by k order by k", threading.Event()
+def make_a_load_look_free(pair, monkeypatch):
+    """Returns a query whose next run waits for a column."""
+    sql = "select k, sum(id), avg(id) from t group by k order by k"
     pair.ours.pin("t", ["k", "id"])
     pair.check(sql, "kernel")
     pair.ours.unpin()
     pair.ours.pin("t", ["k"])
-    monkeypatch.setattr(Loader, "read", lambda *arguments: may_read.wait(60) and read(*arguments))
     monkeypatch.setattr(estimate, "column_load_ms", lambda *arguments: 0.01)
     monkeypatch.setattr(rates, "LOAD_MS", 0.01)
     assert pair.check(sql, "duckdb").reason == "not_resident"
+    return sql
+
+
+def outlast_a_load(pair, monkeypatch, read):
+    """Returns a query that has stopped waiting for a load, which then ends with `read`."""
+    sql, may_read = make_a_load_look_free(pair, monkeypatch), threading.Event()
+    monkeypatch.setattr(Loader, "read", lambda *arguments: may_read.wait(60) and read(*arguments))
     late = pair.check(sql, "duckdb")
     may_read.set()
     assert (late.reason, "longer than expected" in late.detail) == ("loading", True)
@@ -179,6 +185,26 @@ def test_a_query_gives_up_on_a_load_that_is_late_and_the_load_goes_on(unclocked,
     sql = outlast_a_load(pair, monkeypatch, Loader.read)
     assert resident_columns(pair) == {"k", "id"}
     pair.check(sql, "kernel")
+
+
+@pytest.mark.parametrize(("share_read", "is_awaited"), [(0.3, False), (0.7, True)])
+def test_a_late_load_gets_more_time_if_it_is_nearly_read(unclocked, pair, monkeypatch, share_read, is_awaited):
+    read, outcomes, load_within = Loader.read, [], Prefetcher.load_within
+
+    def late(self, source, version, wanted, progress, weighed):
+        progress(int(100 * share_read), 100)
+        time.sleep(1.4)
+        return read(self, source, version, wanted, progress, weighed)
+
+    def within_a_second(self, program, wanted, _, check_interrupt):
+        outcomes.append(load_within(self, program, wanted, 1000, check_interrupt))
+        return outcomes[-1]
+
+    monkeypatch.setattr(Prefetcher, "load_within", within_a_second)
+    sql = make_a_load_look_free(pair, monkeypatch)
+    monkeypatch.setattr(Loader, "read", late)
+    pair.check(sql, "kernel" if is_awaited else "duckdb")
+    assert outcomes == [is_awaited]
 
 
 def test_a_late_load_that_fails_is_not_forgotten(unclocked, pair, monkeypatch):

@@ -9,7 +9,7 @@ import weakref
 import pytest
 
 import massively_duck
-from massively_duck.routing.admission import PlanningAllowance
+from massively_duck.routing.admission import PlanningAllowance, Runs
 from massively_duck.session import background_planning, obstacles, planning, workload
 from massively_duck.session.cache import plan_cache
 from massively_duck.session.catalog.serialiser import Serialiser
@@ -83,6 +83,22 @@ def test_only_the_bind_is_the_callers_when_another_table_is_resident(con, steps)
     steps.clear()
     assert decide(con, QUERY.format(0)).estimates_ms
     assert steps == [("bind", True), ("bind", False), ("plan", False)]
+
+
+def test_a_gpu_that_holds_columns_lets_a_caller_wait_for_the_plan_of_a_quicker_statement(monkeypatch):
+    with massively_duck.connect(device="cpu") as con:
+        con.execute(TABLE.format("TABLE t"))
+        con.explain(QUERY.format(0))
+
+        def waits(is_gpu):
+            record = workload.TemplateRecord(Runs(1, 80.0))
+            with monkeypatch.context() as patched:
+                patched.setattr(con._engine.device, "is_gpu", is_gpu)
+                return obstacles.may_wait_for_load(con._session, QUERY, record)
+
+        assert not waits(is_gpu=True)
+        con.pin("t", ["k"])
+        assert waits(is_gpu=True) and not waits(is_gpu=False)
 
 
 def test_a_statement_on_resident_columns_is_planned_at_first_sight(con, steps):

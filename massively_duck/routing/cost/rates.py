@@ -30,6 +30,7 @@ _RATES = {
     "group_cell":     (10.0,   2.0,   0.02),
     "distinct_row":   (60.0,   8.0,   0.05),
     "sorted_row":     (80.0,   20.0,  0.15),
+    "windowed_row":   (150.0,  25.0,  0.03),    # Beside any sort: rows are copied into partitions, and read back.
     "selected_row":   (25.0,   6.0,   0.15),    # For a quantile, which DuckDB selects and kernels sort for.
     "two_word_row":   (0.0,    45.0,  0.0),     # On top of that: a group and a double do not fit in one sort key.
     "built_row":      (30.0,   8.0,   0.03),

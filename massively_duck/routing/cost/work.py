@@ -143,6 +143,7 @@ class _Counter:
                 self._join(node)
             case AsofJoin():
                 self._sorted_join(self.rows(node.left), self.rows(node.right))
+                self.units["windowed_row"] += self.rows(node.left) + self.rows(node.right)
             case TopK():
                 self.units["operation"] += self.rows(node.input) * len(node.order)
                 self.work.pipelines += 1
@@ -153,6 +154,7 @@ class _Counter:
                 rows = self.rows(node.input)
                 orders = {(call.partition, call.order) for _, call in node.calls if call.order}
                 self.units["sorted_row"] += rows * len(orders)
+                self.units["windowed_row"] += rows * max(len(orders), 1)
                 self.units["grouped_update"] += rows * len(node.calls)
                 self.units["probed_row"] += rows * len({call.partition for _, call in node.calls if not call.order})
                 self._evaluate(expressions(node), rows)

@@ -24,6 +24,7 @@ class LoadTask:
         self.thread = None if background else threading.current_thread()
         self.columns: frozenset[str] = frozenset()  # Known only of a load in the background.
         self.reading: Reading | None = None
+        self.share_read = 0.0  # Of the rows that are expected.
         self.priced_weights: Mapping[tuple[TableName, str], float] = {}  # As the loader knew them when it was asked.
         self.ended = threading.Event()
         self._check_interrupt = check_interrupt
