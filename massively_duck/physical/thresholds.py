@@ -14,6 +14,7 @@ from massively_duck.codegen.pipeline import Extent, Pipeline, Row
 from massively_duck.codegen.row_program import RowProgram, plain_program
 from massively_duck.codegen.values import Value, boolean
 from massively_duck.physical.builder import PlanBuilder
+from massively_duck.physical.sampling import sampled
 from massively_duck.plan.expressions import Parameter, SortKey
 from massively_duck.plan.operators import TopK, TopPerGroup
 
@@ -21,6 +22,8 @@ from massively_duck.plan.operators import TopK, TopPerGroup
 _LEAST_BUCKETS, _MOST_BUCKETS, _BUCKETS_A_ROW = 2**10, 2**14, 4
 # DuckDB sorts this many rows in about the time that the two extra kernels take.
 _FEW_ROWS = 2**11
+# A sample gives a lower threshold in less time. That pays where the rows are many, and those that then pass still few.
+_SAMPLED_FROM_ROWS, _SAMPLED_ONE_IN = 2**23, 16
 # In partitions, thresholds are worth their passes for so few places, and where a bucket stands for so many rows.
 _MOST_CONTENDED_PLACES, _ROWS_A_BUCKET = 16, 2
 
@@ -29,6 +32,10 @@ def _buckets_for(wanted: int) -> int:
     """0 if so many rows are wanted that no threshold is looked for."""
     buckets = max(_LEAST_BUCKETS, 1 << (_BUCKETS_A_ROW * wanted).bit_length())
     return buckets if buckets <= _MOST_BUCKETS else 0
+
+
+def _suits_a_sample(wanted: int) -> bool:
+    return wanted * _SAMPLED_ONE_IN <= _FEW_ROWS
 
 
 def top_k(plan: PlanBuilder, source: Pipeline, node: TopK) -> Pipeline:
@@ -43,7 +50,11 @@ def top_k(plan: PlanBuilder, source: Pipeline, node: TopK) -> Pipeline:
     def declare_buckets(ir: Builder) -> tuple[Term, Term]:
         return ir.array("buckets", U64, best, buckets), ir.scalar("count", U32, buckets)
 
-    program = RowProgram(plan, source)
+    # A bare scan reads whole tiles, however few of their rows are wanted. And only a whole order can cut many ties.
+    samples = bool(source.steps) and node.whole_order and source.extent.rows >= _SAMPLED_FROM_ROWS
+    if samples:
+        samples = plan.assume(count, _suits_a_sample) if isinstance(count, Parameter) else _suits_a_sample(count)
+    program = RowProgram(plan, sampled(source, _SAMPLED_ONE_IN) if samples else source)
     sink = program.sink("buckets", "top", *declare_buckets(program.ir))
     program.ir.do(intrinsic("offer_row", sink, ROW, _priority(program.row, node.order)))
     plan.launch(program, "best_of_buckets", f"best row of {buckets:,} buckets")

@@ -11,6 +11,7 @@ from massively_duck.codegen.relations import less, not_distinct
 from massively_duck.codegen.values import Value, boolean
 from massively_duck.physical.builder import PlanBuilder
 from massively_duck.physical.ranking import top_per_group
+from massively_duck.physical.sampling import is_sampled, sampled
 from massively_duck.physical.sorting import row_count
 from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.expressions import Parameter, SortKey
@@ -42,7 +43,7 @@ def without_ties(plan: PlanBuilder, site: Hashable, source: Pipeline, node: TopK
     try:
         if passed <= max(_SAMPLED_FROM_ROWS, _ROWS_FOR_EACH_KEPT * _SAMPLED_ONE_IN * count):
             return top_per_group(plan, site, source, first, passed)
-        sample = top_per_group(plan, sample_site, _sampled(source), first, passed / _SAMPLED_ONE_IN)
+        sample = top_per_group(plan, sample_site, sampled(source, _SAMPLED_ONE_IN), first, passed / _SAMPLED_ONE_IN)
         survivors = _up_to_pivot(source, sample, node.order, count)
         return top_per_group(plan, site, survivors, first, _SAMPLED_ONE_IN * count)
     except NotAccelerated:
@@ -54,18 +55,6 @@ def _power_of_two(count: int) -> int:
     return 1 << count.bit_length()
 
 
-def _is_sampled(row: Row) -> Term:
-    """By Fibonacci hashing, so that no period in the rows biases the sample."""
-    ir = row.ir
-    hashed = ir.let(U32, row.index * ir.scalar("factor", U32, 0x9E3779B1), "hash")
-    return ir.condition(hashed < 2**32 // _SAMPLED_ONE_IN)
-
-
-def _sampled(source: Pipeline) -> Pipeline:
-    sample = source.where_holds(lambda row: boolean(row.ir, _is_sampled(row))).labelled("sample")
-    return replace(sample, steps=(sample.steps[-1], *source.steps))
-
-
 def _up_to_pivot(source: Pipeline, sample: Pipeline, order: Sequence[SortKey], count: int) -> Pipeline:
     """The pivot is row `count` of the sorted sample. Of the rows that tie with it, the sample's own are enough."""
 
@@ -73,7 +62,7 @@ def _up_to_pivot(source: Pipeline, sample: Pipeline, order: Sequence[SortKey], c
         ir = row.ir
         last, kept = ir.scalar("pivot", U32, count - 1), ir.mutable(TRUE, "is")
         with ir.only_if(last < row_count(ir, sample.extent)):
-            pivot, precedes = row.of(sample, last), _is_sampled(row)
+            pivot, precedes = row.of(sample, last), is_sampled(row, _SAMPLED_ONE_IN)
             for key in reversed(order):
                 own, other = row.evaluate(key.expr), pivot.evaluate(key.expr)
                 ties = both(precedes, not_distinct(row, own, other))

@@ -1,9 +1,10 @@
-"""ORDER BY … LIMIT where most rows are alike in the first 64 bits of the order."""
+"""ORDER BY … LIMIT through samples: for a threshold, and for a pivot where most rows are alike in the first 64 bits."""
 
 import re
 
 import pytest
 
+from massively_duck.physical import thresholds
 from tests.oracle import Pair
 
 ROWS = 300_000
@@ -57,3 +58,11 @@ def test_a_sample_that_is_too_small_for_new_constants_has_no_pivot(pair):
 def test_a_long_limit_sorts_all_the_rows(pair):
     decision = pair.check("select url from t order by url limit 2000")
     assert sorted_rows(decision) == [ROWS] and "sample" not in decision.steps[0]
+
+
+def test_a_short_limit_on_many_groups_takes_its_threshold_from_a_sample(pair, monkeypatch):
+    monkeypatch.setattr(thresholds, "_SAMPLED_FROM_ROWS", 2**16)
+    sql = "select i // 2 g, sum(i * 7919 % 1000) s from t group by g having s > {} order by s desc, g limit {}"
+    for least, count in [(0, 10), (1, 100), (1900, 100), (0, 1000)]:
+        steps = pair.check(sql.format(least, count)).steps[0]
+        assert ("sample -> best row" in steps) == (count < 1000)
