@@ -41,6 +41,7 @@ test-gpu: $(VENV)/.dev$(CUDA)
 # memory is freed late. The tests of those are left out, as are the scripts for the zone-map and auto routes.
 SANITIZED := $(BIN)/pytest -m gpu -p tests.separate_allocations $(ARGS) \
 	tests/test_sql_cases.py tests/cli/test_tpch.py tests/engine/test_kernel_runs.py tests/engine/test_parameters.py \
+	tests/engine/test_top_rows.py \
 	-k 'not (zonemap or auto_large or auto_route or a_repeat_plans or do_not_fit or is_freed or streamed_columns)'
 
 sanitize: $(VENV)/.dev$(CUDA)
