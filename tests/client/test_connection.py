@@ -286,3 +286,24 @@ def test_ctrl_c_during_the_rest_of_a_query_does_not_run_it_again(pair):
         timer.cancel()
         timer.join()
     pair.check(TOTAL, "zonemap")
+
+
+@pytest.mark.parametrize("end", ["; -- done; really", ";\r\n\r\n/* é; */ ;\r\n-- DELETE FROM t;\r\n"])
+def test_comments_after_the_last_semicolon(kernels, end):
+    for statement in (
+        f"{TOTAL} WHERE k <> 'é;'",
+        f"SELECT 1; {TOTAL}",
+        f"CREATE TABLE made AS {TOTAL}",
+        f"INSERT INTO made {TOTAL}",
+        "SELECT count(*), max(n) FROM made",
+        "PIVOT (SELECT k, v FROM t) ON k USING sum(v)",
+        "SELECT column_name, max FROM (SUMMARIZE t)",
+        f"PREPARE p AS {TOTAL} WHERE id < $1{end}\nEXECUTE p(7)",
+        "EXECUTE p(9)",
+    ):
+        before = kernels.ours.last_decision
+        assert kernels.ours.execute(statement + end).fetchall() == kernels.plain.execute(statement + end).fetchall()
+        assert kernels.ours.last_decision is not before and kernels.ours.last_decision.route == "kernel"
+    for bound in range(4):
+        kernels.check(f"{TOTAL} WHERE id > {bound}{end}")
+        kernels.check(f"{TOTAL} WHERE id > ?{end}", params=[bound])

@@ -18,3 +18,10 @@ def test_a_prepared_text_keeps_its_numbers():
 
 def test_other_numbers_are_not_read_again():
     assert effect_of("SELECT v FROM t WHERE k = 1") is effect_of("SELECT v FROM t WHERE k = 250")
+
+
+@pytest.mark.parametrize(
+    "rest", ["-- a\nDELETE FROM t", "-- a\rDELETE FROM t", "/* /* */ */ DELETE FROM t -- */", "'a'"]
+)
+def test_a_comment_hides_no_later_statement(rest):
+    assert effect_of(f"SELECT 1; {rest}").kind == "script"

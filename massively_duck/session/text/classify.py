@@ -22,6 +22,8 @@ UNKNOWN = StatementEffect("other", (ANYTHING,), statements=0, exposes=True, chan
 # The last part of a qualified name, followed by something that cannot continue it.
 _TARGET = rf"(?!only\b)(?:{NAME}\s*+\.\s*+)*+({NAME})(?=\s*+\(|\s++\w|\s*+$)"
 _FIRST_WORD = re.compile(rf"(?:{GAP}\()*+{GAP}(\w*+)", re.DOTALL | re.ASCII)
+_END = "; \t\r\n"
+_TERMINATOR = rf"(?:;{GAP})++"
 _CREATE = r"create\s+(?:or\s+replace\s+)?+(?:temp\s+|temporary\s+)?+"
 _IF = r"(?:if\s+(?:not\s+)?exists\s+)?+"
 _HARMLESS_PRAGMA = (
@@ -108,16 +110,29 @@ def shows_aggregate(sql: str) -> bool:
     return _may_aggregate(folded(sql))
 
 
+def without_terminator(sql: str) -> str:
+    """The text without the semicolon that ends its only statement, and the comments after that."""
+    sql = sql.rstrip(_END)
+    if ";" in sql and ("--" in sql or "/*" in sql):
+        data = sql.encode(errors="replace")
+        ends = (offset for offset, _ in duckdb.tokenize(data.decode()) if data[offset : offset + 1] == b";")
+        end = len(data[: next(ends, None)].decode())
+        if compiled(_TERMINATOR).fullmatch(sql, end):
+            return sql[:end]
+    return sql
+
+
 def _effect(written: str) -> StatementEffect:
     if listed := _INSERT_OF_LITERALS.fullmatch(written):
         return _cached_effect(listed[1])
     # A preparation holds its text as it was written.
     if (zeroed := with_zeros(written)) != written and not (effect := effect_of(zeroed)).preparations:
         return effect
+    written = without_terminator(written)
     sql = with_plain_spaces(written)
-    text = folded(sql).rstrip("; \t\r\n")
+    text = folded(sql).rstrip(_END)
     calls_functions = "md_" in text and _FUNCTIONS.search(text) is not None
-    if ";" in text and any(token == ";" for token in _syntax(sql.rstrip("; \t\r\n"))):
+    if ";" in text and ";" in _syntax(sql.rstrip(_END)):
         return StatementEffect("script", calls_functions=calls_functions)
     first = _FIRST_WORD.match(text)
     assert first is not None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from massively_duck import native
 from massively_duck.plan.names import quote_text
+from massively_duck.session.text.classify import without_terminator
 from massively_duck.sources.connection import CountedConnection
 
 _QUERY_STARTS = ("select", "from", "with")
@@ -35,7 +36,7 @@ def _words(sql: str) -> Iterator[Word]:
 
 def split_write(sql: str) -> tuple[str, str, str] | None:
     """What comes before the statement's query, the query, and what comes after it."""
-    parts = _split(native.strip_semicolons(sql))
+    parts = _split(without_terminator(sql))
     # The statement around the query is run without parameters.
     return None if parts is None or native.has_parameters(parts[0] + parts[2]) else parts
 

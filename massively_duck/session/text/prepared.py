@@ -12,7 +12,7 @@ from massively_duck.sources.freshness.effect import Preparation
 ANY_NAME = Preparation(None, None)
 
 _NAMED = rf"\b{GAP}(?P<name>{NAME}){GAP}"
-_END = rf"[\s;]*+{GAP}"
+_END = rf"(?:{GAP};)*+{GAP}"
 _FORMS = {
     "prepare": rf"{GAP}prepare{_NAMED}as\b{GAP}(?P<body>.+)",
     "deallocate": rf"{GAP}deallocate(?:\b{GAP}prepare)?{_NAMED}{_END}",
