@@ -215,11 +215,18 @@ class Placeholders:
     def _files(self, call: ReaderCall) -> str:
         if not self._names.is_built_in(call.reader):
             raise NotAccelerated("source", f"A macro has taken the name of the reader {call.reader}.")
-        files = providers.files(self._session, call)
+        files = providers.files(self._session, self._shortest(call))
         self.file_versions.setdefault(files, files.poll())
         self.file_scans[call.patterns[0].lower()] = files.name, self.file_versions[files]
         self._virtual_columns |= readers.VIRTUAL_COLUMNS[call.format].difference(map(str.lower, files.columns))
         return self._placeholder(files, files.duckdb_types)
+
+    def _shortest(self, call: ReaderCall) -> ReaderCall:
+        """So that a call with no options shares the columns of the bare path, unless that means something else."""
+        bare = readers.as_file_name(call)
+        if bare is None or bare == call or self._session.connection.kind_of(bare.patterns) != "none":
+            return call
+        return bare if self._names.is_built_in(bare.reader) else call
 
     def _frame(
         self,

@@ -37,6 +37,12 @@ def of_file_name(name: str) -> ReaderCall | None:
     return ReaderCall(reader, _READERS[reader], quote_text(name), (name,))
 
 
+def as_file_name(call: ReaderCall) -> ReaderCall | None:
+    """The bare path that reads the same rows as this call, if there is one."""
+    bare = of_file_name(call.patterns[0]) if len(call.patterns) == 1 and not call.options else None
+    return bare if bare is not None and bare.format == call.format else None
+
+
 def alias_of(file_name: str) -> str:
     """What DuckDB calls a file that stands in a FROM list by itself."""
     return file_name if re.search(r"[*?\[]", file_name) else file_name.rpartition("/")[2].lstrip(".").partition(".")[0]

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import massively_duck
+from massively_duck.plan.names import quote_text
 from massively_duck.sources.export import Export
 from massively_duck.sources.file_stamp import file_stamp as stamp
 from massively_duck.sources.freshness import poller
@@ -171,3 +172,30 @@ def test_a_users_mistake_is_no_fault(pair, caplog, source, reason):
         pair.ours.execute(f"SELECT sum(v) FROM {source}").fetchall()
     assert pair.ours.last_decision.reason == reason
     assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    "path, calls",
+    [
+        ("it's.parquet", ["read_parquet({})", "PARQUET_SCAN( [{}] /* all */ ) AS t"]),
+        ("k=1/*.csv", ["read_csv({})", "read_csv_auto([{}])"]),
+    ],
+)
+def test_a_reader_without_options_shares_the_columns_of_its_path(pair, path, calls):
+    write(path.replace("*", "a"), "1 AS v")
+    pair.ours.pin(path)
+    for call in calls:
+        assert not pair.check(f"SELECT sum(v) FROM {call.format(quote_text(path))}", "zonemap").load_ms
+
+
+@pytest.mark.parametrize(
+    "hiding", ['CREATE TABLE "f.parquet" AS SELECT 2 AS v', "CREATE MACRO parquet_scan(f) AS TABLE SELECT 2 AS v"]
+)
+def test_a_reader_reads_its_file_when_the_bare_path_is_hidden(pair, hiding):
+    write("f.parquet", "1 AS v")
+    call = "read_parquet('f.parquet')"
+    query = f"SELECT v, total FROM {call}, (SELECT sum(v) AS total FROM {call})"
+    for statement in ("SELECT 1", hiding):
+        pair.run(statement)
+        pair.check(f'WITH "f.parquet" AS MATERIALIZED (SELECT 3 AS v) {query}, "f.parquet" c(w)', None)
+        pair.check(query, "zonemap")
