@@ -139,7 +139,7 @@ class Connection:
         return self
 
     def unregister(self, view_name: str) -> Self:
-        self._session.frames.pop(view_name.lower(), None)
+        self._session.frames.pop(str(view_name).lower(), None)
         return self._perform(_REGISTER._replace(statements=0), lambda: self._raw.unregister(view_name))
 
     def create_function(self, name: str, *arguments: Any, **options: Any) -> Self:
@@ -262,7 +262,7 @@ class Connection:
         """One row for each recent decision."""
         return self._listing(self._router.history())
 
-    def explain(self, sql: str, parameters: object = None) -> Decision:
+    def explain(self, sql: duckdb.Statement | duckdb.DuckDBPyRelation | str, parameters: object = None) -> Decision:
         """The decision that the query would get. Runs and loads nothing."""
         return inspection().explain(self._open_session(), sql, parameters)  # type: ignore[no-any-return]
 
@@ -290,8 +290,10 @@ class Connection:
         def fetchone(self) -> tuple[Any, ...] | None: ...
 
 
-def _writes_to(name: str, kind: Any) -> tuple[Write, ...]:
+def _writes_to(name: object, kind: Any) -> tuple[Write, ...]:
     """A dotted name may be a table's own name or a qualified one."""
+    if not isinstance(name, str):
+        return (ANYTHING,)  # DuckDB will say what is wrong with it.
     return tuple({Write(kind, folded(name)), Write(kind, folded(native.name_parts(name)[-1]))})
 
 

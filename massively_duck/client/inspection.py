@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -15,6 +15,7 @@ from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.names import TableName, quote_name
 from massively_duck.routing.decision import Decision
 from massively_duck.routing.query import PlannedQuery
+from massively_duck.session.answer import STATEMENT
 from massively_duck.session.binding import providers
 from massively_duck.session.binding.binder import SessionBinder
 from massively_duck.session.binding.bound_plan import bound_plan
@@ -30,6 +31,7 @@ from massively_duck.session.settings import OF_ANSWERS, Values, set_statements
 from massively_duck.session.text.classify import effect_of
 from massively_duck.session.text.embedded import split_write, with_pivot_values
 from massively_duck.sources.frozen import NamedFrame
+from massively_duck.sources.providers.files import Files
 from massively_duck.sources.providers.frame import Frame, is_frame
 from massively_duck.sources.providers.provider import TableProvider
 from massively_duck.sources.snapshot import Snapshot
@@ -46,6 +48,9 @@ RESIDENT = pa.schema(
         "worker": pa.string(),
     }
 )
+
+_PIN_A_RELATION = """To pin a folder or a reader's call, pass a relation: con.pin(con.sql("FROM read_parquet('…')"))."""
+_SCRIPT = NotAccelerated("statement", "explain() takes one statement. Of several, the last may be accelerated.")
 
 
 def second_connection(session: Session, values: Values | None) -> Session:
@@ -73,7 +78,8 @@ def _undisturbing(session: Session) -> Iterator[Session]:
         yield cursor
 
 
-def explain(caller: Session, statement: str, parameters: object = None) -> Decision:
+def explain(caller: Session, given: object, parameters: object = None) -> Decision:
+    statement = _statement_sql(caller, given)
     router, query, effect = caller.database.router, UserQuery(statement, parameters), effect_of(statement)
     if effect.executes:
         query, effect = caller.prepared.resolve(query, effect)
@@ -82,8 +88,11 @@ def explain(caller: Session, statement: str, parameters: object = None) -> Decis
         may_aggregate = effect.may_aggregate or (effect.embeds_query and caller.may_hide_aggregate(sql))
         parts = split_write(sql) if may_aggregate else None
         if parts is None:
-            return router.decline(statement, NotAccelerated("statement", "Only a single query can be accelerated."))
+            caller.connection.raw.extract_statements(statement)  # Raises DuckDB's own error for bad syntax.
+            return router.decline(statement, _SCRIPT if effect.kind == "script" else STATEMENT)
         sql = parts[1]
+    if not (parameters or execute) and native.has_parameters(sql):
+        native.with_literals(sql, [])  # Raises DuckDB's own error, which names the missing values.
     with _undisturbing(caller) as session:
         try:
             if sql.lstrip()[:5].lower() == "pivot" and not execute and session.tracker.is_in_autocommit:
@@ -110,10 +119,26 @@ def explain(caller: Session, statement: str, parameters: object = None) -> Decis
     return decision
 
 
+def _statement_sql(session: Session, given: object) -> str:
+    if isinstance(given, duckdb.DuckDBPyRelation):
+        return _relation_sql(session, given)
+    sql = given.query if isinstance(given, duckdb.Statement) else given
+    if not isinstance(sql, str):
+        raise TypeError(f"expected SQL or a relation, not {type(given).__name__}")
+    return sql
+
+
+def _relation_sql(session: Session, relation: object) -> str:
+    if (sql := native.relation_sql(relation, session.connection.raw)) is not None:
+        return sql
+    raise duckdb.InvalidInputException("Invalid Input Error: The relation belongs to another connection or cursor.")
+
+
 def pin(caller: Session, table: object, columns: Sequence[str] | str | None, frozen: bool = False) -> int:
     """Returns the number of columns pinned. A frame's last pin says whether it is frozen."""
+    names = None if columns is None else _column_names(columns)
     with _undisturbing(caller) as session:
-        scans = None if is_frame(table) else _scans(session, table)
+        scans = None if is_frame(table) else _scans(caller, session, table)
         frames = [table] if scans is None else [each.value() for each in scans[0] if isinstance(each, Frame)]
         if frames and session is not caller:
             raise duckdb.ResourceInUseException("Fetch the rest of this connection's result before pinning a frame.")
@@ -126,15 +151,22 @@ def pin(caller: Session, table: object, columns: Sequence[str] | str | None, fro
         for frame in frames:
             promises.freeze(frame, _named_frames(session.database)) if frozen else promises.thaw(frame)
         try:
-            needs, _held = _scans(session, table) if frames or scans is None else scans
-            if columns is not None:
-                needs = _only(needs, [columns] if isinstance(columns, str) else columns)
+            needs, _held = _scans(caller, session, table) if frames or scans is None else scans
+            if names is not None:
+                needs = _only(needs, names)
             _load_and_keep(session, needs)
         except BaseException:
             for frame in frames:
                 promises.thaw(frame)
             raise
         return sum(map(len, needs.values()))
+
+
+def _column_names(columns: object) -> list[str]:
+    names: list[Any] = list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"columns must be a name or a list of names, not {columns!r}")
+    return names
 
 
 def _load_and_keep(session: Session, needs: dict[TableProvider, frozenset[str]]) -> None:
@@ -153,12 +185,13 @@ def unpin(caller: Session, table: object) -> None:
         _free(database, None)
         return
     with _undisturbing(caller) as session:
+        # By the name that `resident` shows: files however they were read, and whatever no longer exists.
+        label = os.fsdecode(table) if isinstance(table, str | os.PathLike) else None
+        listed = [provider for provider in database.providers.known() if provider.label == label]
         try:
-            found = list(_scans(session, table)[0])
-        except duckdb.Error:
-            # What no longer exists is known only by the name that `resident` shows.
-            found = [provider for provider in database.providers.known() if provider.label == str(table)]
-            if not found:
+            found = [*_scans(caller, session, table)[0], *(each for each in listed if isinstance(each, Files))]
+        except (duckdb.Error, NotAccelerated):
+            if not (found := listed):
                 raise
         for frame in [each.value() for each in found if isinstance(each, Frame)]:
             database.freshness.frozen.thaw(frame)
@@ -189,7 +222,7 @@ def resident(session: Session) -> pa.Table:
     return pa.Table.from_pylist(rows, RESIDENT)
 
 
-def _scans(session: Session, table: object) -> tuple[dict[TableProvider, frozenset[str]], object]:
+def _scans(caller: Session, session: Session, table: object) -> tuple[dict[TableProvider, frozenset[str]], object]:
     """The columns that reading all of `table` would scan, and what must be kept alive meanwhile."""
     session.tracker.refresh(wait=True)
     if is_frame(table):
@@ -197,12 +230,18 @@ def _scans(session: Session, table: object) -> tuple[dict[TableProvider, frozens
         frame, _ = providers.frame(session, table, "frame", quote_name(handle.name), None, {})
         return {frame: _resident_columns(frame, list(frame.columns))}, handle
 
-    query = native.relation_sql(table, session.connection.raw) or f"SELECT * FROM {_table_sql(session, table)}"
+    is_relation = isinstance(table, duckdb.DuckDBPyRelation)
+    query = _relation_sql(caller, table) if is_relation else f"SELECT * FROM {_table_sql(session, table)}"
     scope = scope_of(session)
     try:
         bound = bound_plan(session, query, scope, Placeholders(session, names_of(session, scope)))
     except NotAccelerated:
-        session.connection.bind(query)  # Raises DuckDB's own error, if that was the cause.
+        try:
+            session.connection.bind(query)  # Raises DuckDB's own error, if that was the cause.
+        except (duckdb.CatalogException, duckdb.BinderException) as error:
+            if isinstance(table, str | os.PathLike) and (os.path.exists(table) or "(" in str(table)):
+                raise type(error)(f"{error}\n{_PIN_A_RELATION}") from None
+            raise
         raise
     by_name = {**{provider.name: provider for provider in bound.placeholders.providers}, **bound.tables}
     needs: dict[TableProvider, frozenset[str]] = {}
@@ -219,7 +258,7 @@ def _scans(session: Session, table: object) -> tuple[dict[TableProvider, frozens
 
 def _table_sql(session: Session, table: object) -> str:
     if not isinstance(table, str | os.PathLike):
-        raise TypeError(f"expected a name, a path, a relation or a data frame, not {type(table).__name__}")
+        raise TypeError(f"expected a name, a path, a relation or an eager data frame, not {type(table).__name__}")
     name = os.fsdecode(table)
     parts = native.name_parts(name)
     if session.connection.kind_of([name]) == "none" and session.connection.kind_of(parts) != "none":

@@ -40,6 +40,12 @@ def parse_memory_limit(value: object) -> int:
     raise ValueError(f"memory_limit must be a positive number of bytes or a size such as '8GB', not {value!r}")
 
 
+def parse_decision_log(value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise ValueError(f"decision_log must be the path of a file, not {value!r}")
+    return Path(os.path.expanduser(value)).absolute()
+
+
 def parse_column_cache(value: object) -> Path | bool:
     if not isinstance(value, os.PathLike) and (flag := _FLAGS.get(str(value).lower())) is not None:
         return flag
@@ -68,7 +74,7 @@ _PARSERS: dict[str, Callable[[Any], object]] = {
     "route": parse_route,
     "strict": parse_strict,
     "memory_limit": parse_memory_limit,
-    "decision_log": lambda path: Path(path).expanduser().absolute(),
+    "decision_log": parse_decision_log,
     "column_cache": parse_column_cache,
     "cluster": parse_cluster,
 }

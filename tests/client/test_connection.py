@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import re
 import signal
 import threading
 from contextlib import suppress
@@ -224,8 +225,9 @@ def test_strict_refuses_only_aggregates(pair):
 
 
 def test_inspection_leaves_a_half_fetched_result_alone(pair):
-    con = pair.ours
+    con, relation = pair.ours, pair.ours.table("t")
     assert con.execute("FROM range(500000)").fetchone() == (0,)
+    assert len(con.pin(relation, ["v"]).resident()) == 1
     assert con.explain(TOTAL).route == "zonemap"
     assert len(con.pin("t").resident()) == 4
     con.unpin("t")
@@ -307,3 +309,41 @@ def test_comments_after_the_last_semicolon(kernels, end):
     for bound in range(4):
         kernels.check(f"{TOTAL} WHERE id > {bound}{end}")
         kernels.check(f"{TOTAL} WHERE id > ?{end}", params=[bound])
+
+
+def test_explain_takes_what_can_be_run(kernels):
+    con, frame = kernels.ours, pa.table({"v": [1, 2]})
+    for given in (
+        con.extract_statements(TOTAL)[0],
+        con.sql("FROM t WHERE id > ?", params=[3]).aggregate("k, sum(v)"),
+        con.from_arrow(frame).sum("v"),
+        con.sql("SELECT sum(v) FROM frame"),
+    ):
+        assert con.explain(given).route == "kernel"
+    assert "one statement" in con.explain(f"SELECT 1; {TOTAL}").detail
+
+
+@pytest.mark.parametrize("sql", ["SELEC sum(v) FROM t", f"{TOTAL}; oops", f"{TOTAL} WHERE id > ?"])
+def test_explain_raises_what_a_run_would(pair, sql):
+    with pytest.raises(duckdb.Error) as expected:
+        pair.plain.execute(sql)
+    with pytest.raises(expected.type, match=re.escape(str(expected.value))):
+        pair.ours.explain(sql)
+
+
+@pytest.mark.parametrize(
+    "call, error, cause",
+    [
+        (lambda con: con.explain(None), TypeError, "SQL or a relation"),
+        (lambda con: con.pin("t", [1]), TypeError, "list of names"),
+        (lambda con: con.pin(con.cursor().table("t")), duckdb.InvalidInputException, "another connection"),
+        (lambda con: con.pin(os.path.dirname(__file__)), duckdb.Error, "pass a relation"),
+        (lambda con: con.pin("read_csv('a.csv', delim = ';')"), duckdb.Error, "pass a relation"),
+        (lambda con: con.append(None, pa.table({"v": [1]})), TypeError, "incompatible function arguments"),
+        (lambda con: con.appender(None), TypeError, "incompatible function arguments"),
+        (lambda con: con.unregister(None), TypeError, "incompatible function arguments"),
+    ],
+)
+def test_a_wrong_argument_is_named(pair, call, error, cause):
+    with pytest.raises(error, match=cause):
+        call(pair.ours)

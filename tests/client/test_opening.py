@@ -74,6 +74,8 @@ def test_options_come_from_the_environment_and_are_checked(monkeypatch):
         {"memory_limit": -1},
         {"strict": "maybe"},
         {"device": "tpu"},
+        {"decision_log": True},
+        {"decision_log": ""},
     ):
         with pytest.raises(ValueError, match=next(iter(option))):
             massively_duck.connect(**option)

@@ -199,3 +199,11 @@ def test_a_reader_reads_its_file_when_the_bare_path_is_hidden(pair, hiding):
         pair.run(statement)
         pair.check(f'WITH "f.parquet" AS MATERIALIZED (SELECT 3 AS v) {query}, "f.parquet" c(w)', None)
         pair.check(query, "zonemap")
+
+
+@pytest.mark.parametrize("name", ["f.csv", "f.txt"])
+def test_unpin_frees_a_file_however_it_was_read(pair, name):
+    write(name, "1 AS v")
+    pair.ours.pin(pair.ours.read_csv(name)).pin(pair.ours.sql(f"FROM read_csv('{name}', header = true)"))
+    assert [row[0] for row in pair.ours.resident().fetchall()] == [name, name]
+    assert pair.ours.unpin(name).resident().fetchall() == []
