@@ -235,7 +235,8 @@ def main() -> None:
             raise
         sys.exit(f"Error: this command needs {error.name}. In the checkout, run: pip install '.[{extra}]'")
     except (CommandError, DeviceError, duckdb.Error, OSError, ValueError) as error:
-        sys.exit(f"Error: {error}")
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ValueError) else 1)  # As typer does for an option's value that it rejects.
 
 
 def _exit_unless(succeeded: bool) -> None:

@@ -29,7 +29,7 @@ class Input(NamedTuple):
 def split_input(text: str) -> Input:
     """A statement runs to its semicolon, and a dot command to the end of its line."""
     entries = []
-    start, position = None, 0
+    start, position = None, int(text.startswith("\ufeff"))  # Some editors save a byte order mark.
     while token := _TOKEN.match(text, position):
         position = token.end()
         if token["comment"]:

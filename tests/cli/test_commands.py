@@ -38,21 +38,21 @@ def test_doctor_fails_where_no_kernel_can_run(cli):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "cause"),
+    ("arguments", "cause", "status"),
     [
-        ("demo --device tpu", "'tpu'"),
-        ("demo --device cuda", "device='cpu'"),
-        ("shell --route fastest", "'fastest'"),
-        ("shell no/such/folder/x.db", "no/such/folder"),
-        ("bench --suite nope", "'nope'"),
-        ("bench --scale 0", "above zero"),
-        ("bench --only q99", "'q99'"),
-        ("bench --memory-limit lots", "'lots'"),
-        ("report pyproject.toml", "neither"),
+        ("demo --device tpu", "'tpu'", 2),
+        ("demo --device cuda", "device='cpu'", 1),
+        ("shell --route fastest", "'fastest'", 2),
+        ("shell no/such/folder/x.db", "no/such/folder", 1),
+        ("bench --suite nope", "'nope'", 2),
+        ("bench --scale 0", "above zero", 2),
+        ("bench --only q99", "'q99'", 1),
+        ("bench --memory-limit lots", "'lots'", 2),
+        ("report pyproject.toml", "neither", 1),
     ],
 )
-def test_bad_input_gets_a_message_that_names_it(cli, arguments, cause):
+def test_bad_input_gets_a_message_that_names_it(cli, arguments, cause, status):
     result = cli(*arguments.split(), env=NO_GPU)
-    assert result.returncode != 0
+    assert result.returncode == status
     assert cause in result.stderr
     assert "Traceback" not in result.stderr

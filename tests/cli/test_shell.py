@@ -30,6 +30,7 @@ def shell():
         ("select $$;$$, $a$;$$;$a$, $1;", ["select $$;$$, $a$;$$;$a$, $1"], True),
         ("select /* ; /* ; */ ; */ 1 -- ;\n;", ["select /* ; /* ; */ ; */ 1 -- ;\n"], True),
         ("select 'open;", ["select 'open;"], False),
+        ("\ufeff.route kernel\r\nselect 1;\r\n", [".route kernel", "select 1"], True),
         ("/* open;", ["/* open;"], False),
         (".pin it's\nselect\n.5;\n.quit", [".pin it's", "select\n.5", ".quit"], True),
     ],
