@@ -37,7 +37,7 @@ def run() -> bool:
     findings.append(trial)
     if trial.found:
         with long_step("Calibrating and building the interpreter, once for this machine"):
-            findings += prepare_machine()
+            findings += _prepare_machine()
 
     console = open_console()
     marks = {True: Text("ok", style="green"), False: Text("missing", style="yellow")}
@@ -75,12 +75,12 @@ def _webgpu_findings() -> list[Finding]:
     return findings or [Finding("WebGPU", False, "no adapter has 64-bit integers", "Install the GPU's Vulkan driver.")]
 
 
-def prepare_machine(device_name: str | None = None) -> list[Finding]:
+def _prepare_machine() -> list[Finding]:
     """Fills the cache with all that does not depend on a query."""
     if cache_folder() is None:
         remedy = "Set MASSIVELY_DUCK_CACHE to a folder that only you can write to."
         return [Finding("Cache", False, "there is no private folder, so each process compiles anew", remedy)]
-    with closing(massively_duck.connect(device=device_name) if device_name else massively_duck.connect()) as connection:
+    with closing(massively_duck.connect()) as connection:
         engine = connection._engine
         device, interpreter = engine.device, engine.executor.interpreter
         device.warm_up()

@@ -79,17 +79,6 @@ class Executor:
             raise
         self._idle.append(lease)
 
-    def run(
-        self,
-        plans: FragmentPlans,
-        tables: Tables,
-        values: ParameterValues,
-        evaluator: Evaluator,
-        wait_for_compiler: bool = True,
-    ) -> Outcome:
-        with self.start(plans, tables, values, evaluator, wait_for_compiler) as run:
-            return run.finish()
-
     def run_zones(self, zones: ZoneProgram, tables: Tables, values: ParameterValues, evaluator: Evaluator) -> Outcome:
         try:
             copy_stream = self._copy_streams.pop()

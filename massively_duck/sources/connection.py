@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -166,14 +166,6 @@ class CountedConnection:
 
     def hold_result(self, result: Any) -> Any:
         return native.register_result(self.raw, result)
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        self.rows("BEGIN")
-        try:
-            yield
-        finally:
-            self.rows("ROLLBACK")
 
 
 def _as_interrupt(error: RuntimeError) -> BaseException:

@@ -48,7 +48,6 @@ class PinTooLarge(OutOfDeviceMemory):
             f"Pinning {label} needs {'about ' * estimated}{needed:,} bytes, other pins and working memory included, "
             f"and memory_limit is {limit:,}. Raise it, pin fewer columns, or unpin another table."
         )
-        self.needed = needed
 
 
 class TableLoader:

@@ -96,7 +96,7 @@ class Cached(Database):
     def planned(self, sql, parameters=None):
         self.calls, self.sql, self.parameters, self.longest = Counter(), sql, parameters, 0
         statement = split(with_literals(sql, parameters), sql) if parameters else split(sql)
-        return self.cache.plan(statement, self)
+        return self.cache.cached(statement, self) or self.cache.bind(statement, self)
 
     def answer(self, planned, ordered=False):
         plan, self.values = planned.binding.plan, planned.values

@@ -190,8 +190,9 @@ def test_a_pin_that_cannot_fit_says_what_would(open_store, device):
     with pytest.raises(PinTooLarge, match=r"Pinning t needs [\d,]+ bytes") as raised:
         store.pin(source, None, uninterrupted)
     assert (held(store), store.pinned(source.name), store.device.budget.used) == (set(), None, 0)
-    assert raised.value.needed < 5.1 * COLUMN_BYTES
-    open_store(raised.value.needed, device).pin(source, None, uninterrupted)
+    needed = int(str(raised.value).split()[3].replace(",", ""))
+    assert needed < 5.1 * COLUMN_BYTES
+    open_store(needed, device).pin(source, None, uninterrupted)
 
 
 def test_a_pin_far_too_large_stops_early(open_store, monkeypatch):

@@ -147,10 +147,6 @@ class PlanCache(Generic[P]):
         self._plans: Recent[Hashable, tuple[QueryPlan, P]] = Recent(MOST_PLANS)
         self._cut_too_high: WeakSet[P] = WeakSet()
 
-    def plan(self, statement: Statement, binder: Binder) -> Planned[P]:
-        """Raises `NotAccelerated`."""
-        return self.cached(statement, binder) or self.bind(statement, binder)
-
     def lower_the_cut(self, binding: Binding[P], reason: str) -> bool:
         """Takes the reason why DuckDB got a planned statement. True if the next plan leaves DuckDB only its top."""
         if not (reason.startswith(("unsupported", "inexact")) and binding.plan.has_lower_cut):

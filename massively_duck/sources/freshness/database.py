@@ -64,11 +64,6 @@ class Freshness:
             return (changes, None) if changes else None
         return changes, poller.invalidations
 
-    @property
-    def data_version(self) -> Hashable | None:
-        """Changes with every write. None unless the database is private, as telling would then take a statement."""
-        return self.log.clock if self.poller.is_private else None
-
     def refresh(self, *, wait: bool) -> None:
         """Takes in everything committed before this call.
 
