@@ -62,10 +62,6 @@ class _Domain:
     is_padded: bool = False  # With NULLs, by an outer join.
 
 
-def estimate_rows(node: Node, statistics: Statistics) -> float:
-    return Estimator(statistics).rows(node)
-
-
 _PIPELINED = (Filter, Project, Join, AsofJoin)
 
 

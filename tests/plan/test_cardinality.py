@@ -2,7 +2,7 @@
 
 import pytest
 
-from massively_duck.plan.cardinality import estimate_rows
+from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.operators import Aggregate, Join
 from massively_duck.plan.traverse import nodes
 from tests.plan.oracle import Database
@@ -24,7 +24,7 @@ def test_buckets_are_counted_from_the_columns_range(key):
     database.con.execute("create table t as select i, (i / 10)::decimal(12, 2) as price from range(100000) r(i)")
     sql = f"select {key}, count(*) from t group by all"
     grouping = next(node for node in nodes(database.specialised(sql)) if isinstance(node, Aggregate))
-    assert estimate_rows(grouping, database) == pytest.approx(len(database.con.sql(sql).fetchall()), rel=0.1)
+    assert Estimator(database).rows(grouping) == pytest.approx(len(database.con.sql(sql).fetchall()), rel=0.1)
 
 
 def test_a_row_finds_one_day_in_a_calendar_of_many_more_days():
@@ -35,11 +35,11 @@ def test_a_row_finds_one_day_in_a_calendar_of_many_more_days():
             f"select year, sum(i) from sales join days using (day) where {condition} group by 1"
         )
         join = next(node for node in nodes(root) if isinstance(node, Join))
-        assert estimate_rows(join, database) == pytest.approx(rows, rel=0.2)
+        assert Estimator(database).rows(join) == pytest.approx(rows, rel=0.2)
 
 
 def test_rows_that_an_outer_join_leaves_unmatched_are_expected():
     database = Database("""create table sales as select i from range(9000) r(i);
         create table returns as select 3 * i as j from range(3000) r(i)""")
     root = database.specialised("select i, count(*) from sales left join returns on i = j where j is null group by 1")
-    assert 3000 < estimate_rows(root, database) < 9000
+    assert 3000 < Estimator(database).rows(root) < 9000

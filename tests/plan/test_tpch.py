@@ -10,7 +10,7 @@ import pytest
 
 from massively_duck.cli.bench.data import TPCH_TABLES, tpch_folder
 from massively_duck.cli.bench.queries import suite_queries
-from massively_duck.plan.cardinality import Estimator, estimate_rows
+from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.describe import describe
 from massively_duck.plan.operators import Aggregate, Join, Node, Scan, Shared, TopK
 from massively_duck.plan.passes import inline_shared, order_joins, prune_columns, push_filters, specialise
@@ -100,7 +100,7 @@ def test_top_k_counts_the_offset_and_leaves_flat_sql(database):
     ],
 )
 def test_estimate_is_within_a_factor_of_two(database, sql):
-    assert 0.5 < estimate_rows(database.specialised(sql), database) / len(database.con.sql(sql)) < 2
+    assert 0.5 < Estimator(database).rows(database.specialised(sql)) / len(database.con.sql(sql)) < 2
 
 
 def test_sparse_foreign_key_is_taken_to_match(database):
@@ -126,7 +126,7 @@ def test_row_counts_alone_are_enough_to_plan(database):
 
     for sql in QUERIES.values():
         root = specialise(database.plan(sql).fragments[0].root, RowCounts())
-        assert max(estimate_rows(node, RowCounts()) for node in nodes(root)) < 100_000, describe(root)
+        assert max(Estimator(RowCounts()).rows(node) for node in nodes(root)) < 100_000, describe(root)
 
 
 def test_the_passes_leave_no_plan_to_the_garbage_collector(database):

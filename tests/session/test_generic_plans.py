@@ -2,7 +2,7 @@
 
 import pytest
 
-from massively_duck.plan.cardinality import estimate_rows
+from massively_duck.plan.cardinality import Estimator
 from massively_duck.plan.operators import Filter
 from massively_duck.plan.render_expression import value_sql
 from massively_duck.plan.traverse import nodes, plan_with_values
@@ -45,7 +45,7 @@ def test_a_date_is_compared_as_a_date(db):
 def test_estimates_follow_the_values(db, condition, values, rows):
     [fragment] = generic(db, f"select count(*) from t where {condition}", *values).binding.plan.fragments
     [filtered] = (node for node in nodes(fragment.root) if isinstance(node, Filter))
-    assert estimate_rows(filtered, db) == pytest.approx(rows)
+    assert Estimator(db).rows(filtered) == pytest.approx(rows)
 
 
 def test_an_ordering_takes_its_counts(db):
