@@ -1,4 +1,4 @@
-// UTF-8 strings, read eight bytes at a time. Every string is followed by 16 readable bytes.
+// UTF-8 strings, read eight bytes at a time, or 16 in a search on a core. Each is followed by 16 readable bytes.
 
 struct alignas(16) Str { const u8* at; u32 size; };
 
