@@ -17,7 +17,7 @@ from massively_duck.session.session import Session
 from massively_duck.session.text.classify import UNKNOWN, effect_of
 from massively_duck.session.text.scripts import effect_of_script
 from massively_duck.session.workload import TemplateRecord
-from massively_duck.sources.freshness.effect import SCHEMA, StatementEffect
+from massively_duck.sources.freshness.effect import ANYTHING, SCHEMA, StatementEffect
 
 if TYPE_CHECKING:
     from massively_duck.session.results.held import HeldResult
@@ -46,6 +46,8 @@ class Dispatcher:
         self.held = self.executed = None
         self._follows_held = held is not None and not session.is_shared
         effect, session.runner.last_sent = effect_of(sql), sql
+        if ANYTHING in effect.writes and query is sql:
+            effect = self._unless_mistyped(sql, effect)
         connection.may_discard = True
         try:
             if session.tracker.has_unfinished_writes:
@@ -72,6 +74,8 @@ class Dispatcher:
         self.executed = None
         sql = query.query if isinstance(query, duckdb.Statement) else query
         effect = effect_of(sql) if isinstance(sql, str) else UNKNOWN
+        if ANYTHING in effect.writes and type(query) is str:
+            effect = self._unless_mistyped(sql, effect)
         session.runner.last_sent = str(sql)
         may_aggregate = effect.kind == "query" and self.may_aggregate(UserQuery(sql, ()), effect)
         if may_aggregate and isinstance(rows, Iterator):
@@ -201,6 +205,17 @@ class Dispatcher:
             raise
         session.prepared.follow(effect.preparations)
         return result
+
+    def _unless_mistyped(self, sql: str, effect: StatementEffect) -> StatementEffect:
+        """One statement that DuckDB cannot parse changes nothing. It is still sent, since it aborts a transaction."""
+        if effect.executes:
+            return effect
+        try:
+            self.session.connection.raw.extract_statements(sql)
+        except duckdb.Error as error:
+            if isinstance(error, duckdb.ParserException):
+                return StatementEffect("other", statements=0, is_query_like=effect.is_query_like)
+        return effect
 
     def _ends_in_query(self, script: str) -> bool:
         raw = self.session.connection.raw

@@ -347,3 +347,23 @@ def test_explain_raises_what_a_run_would(pair, sql):
 def test_a_wrong_argument_is_named(pair, call, error, cause):
     with pytest.raises(error, match=cause):
         call(pair.ours)
+
+
+@pytest.mark.parametrize("typo", ["SELEC sum(v) FROM t", "CREATE TABEL u (a INT)", "%sql FROM t"])
+def test_a_mistyped_statement_costs_neither_columns_nor_the_open_result(pair, typo):
+    pair.check(TOTAL, "zonemap")
+    for con in (pair.plain, pair.ours):
+        con.execute("SELECT id FROM t LIMIT 2")
+        for run in (con.execute, con.execute, lambda sql, con=con: con.executemany(sql, [[]])):
+            with pytest.raises(duckdb.ParserException):
+                run(typo)
+        assert con.fetchall() == [(0,), (1,)]
+    assert not pair.check(TOTAL, "zonemap").load_ms
+    for con in (pair.plain, pair.ours):
+        with pytest.raises(duckdb.ParserException):
+            con.begin().execute(typo)
+        with pytest.raises(duckdb.Error, match="aborted"):
+            con.execute(TOTAL)
+        with pytest.raises(duckdb.ParserException):
+            con.rollback().execute(f"DELETE FROM t WHERE id < 5; {typo}")
+    pair.check(TOTAL, "zonemap")

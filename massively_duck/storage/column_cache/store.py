@@ -51,7 +51,10 @@ class ColumnCache:
         """None if the option is off, or its folder cannot be used."""
         folder = open_folder(option)
         if option and folder is None:
-            logger.warning("Columns are not cached: %s is not a folder that only you can write.", path_of(option))
+            remedy = "Run `chmod go-w` on it, or name another."
+            logger.warning(
+                "Columns are not cached: %s is not a folder that only you can write. %s", path_of(option), remedy
+            )
         return None if folder is None else cls(folder, device)
 
     def key(self, source: Source, version: Version) -> str | None:
