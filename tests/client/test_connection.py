@@ -367,3 +367,10 @@ def test_a_mistyped_statement_costs_neither_columns_nor_the_open_result(pair, ty
         with pytest.raises(duckdb.ParserException):
             con.rollback().execute(f"DELETE FROM t WHERE id < 5; {typo}")
     pair.check(TOTAL, "zonemap")
+
+
+@pytest.mark.parametrize("blank", ["", "\n;", "-- DELETE FROM t"])
+def test_an_empty_statement_keeps_the_columns(pair, blank):
+    pair.check(TOTAL, "zonemap")
+    assert pair.ours.execute(blank) is pair.plain.execute(blank) is None
+    assert not pair.check(TOTAL, "zonemap").load_ms

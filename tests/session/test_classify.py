@@ -25,3 +25,18 @@ def test_other_numbers_are_not_read_again():
 )
 def test_a_comment_hides_no_later_statement(rest):
     assert effect_of(f"SELECT 1; {rest}").kind == "script"
+
+
+@pytest.mark.parametrize(
+    "sql, table",
+    [
+        ("DELETE FROM t -- all", "t"),
+        ("DROP TABLE t /* old */", "t"),
+        ("UPDATE s.t-- today\nSET v = 1", "t"),
+        ("DELETE FROM s /* schema */ .t", ""),
+        ("DELETE FROM s /* /* */ a */ .t", ""),
+        ("DROP TABLE t -- and\nCASCADE", ""),
+    ],
+)
+def test_a_comment_may_follow_the_table_that_is_written(sql, table):
+    assert effect_of(sql).writes[0] == ("rewrite" if table else "anything", table)

@@ -20,7 +20,7 @@ from massively_duck.sources.freshness.effect import ANYTHING, SCHEMA, StatementE
 UNKNOWN = StatementEffect("other", (ANYTHING,), statements=0, exposes=True, changes_macros=True)
 
 # The last part of a qualified name, followed by something that cannot continue it.
-_TARGET = rf"(?!only\b)(?:{NAME}\s*+\.\s*+)*+({NAME})(?=\s*+\(|\s++\w|\s*+$)"
+_TARGET = rf"(?!only\b)(?:{NAME}\s*+\.\s*+)*+({NAME})(?={GAP}(?:\(|$)|(?!\w){GAP}\w)"
 _FIRST_WORD = re.compile(rf"(?:{GAP}\()*+{GAP}(\w*+)", re.DOTALL | re.ASCII)
 _END = "; \t\r\n"
 _TERMINATOR = rf"(?:;{GAP})++"
@@ -59,7 +59,7 @@ _RULES: tuple[tuple[str, str, StatementKind, tuple[str, ...]], ...] = (
     ("create", r"create\s+(?:temp\s+)?(?:schema|type)\b", "other", ("schema",)),
     ("alter", rf"alter\s+table\s+{_IF}{_TARGET}", "other", ("rewrite", "schema")),
     ("alter", r"alter\s+(?:view|sequence)\b", "other", ("schema",)),
-    ("drop", rf"drop\s+table\s+{_IF}{_TARGET}\s*$", "other", ("rewrite", "schema")),
+    ("drop", rf"drop\s+table\s+{_IF}{_TARGET}{GAP}$", "other", ("rewrite", "schema")),
     ("drop", r"drop\s+(?:view|macro|function|sequence|index|secret|trigger)\b(?!.*\bcascade\b)", "other", ("schema",)),
     ("set reset use comment", "", "other", ("schema",)),
     ("attach detach", "", "checkpoint", ("schema",)),
@@ -137,6 +137,8 @@ def _effect(written: str) -> StatementEffect:
     first = _FIRST_WORD.match(text)
     assert first is not None
     word, start = first[1], first.start(1)
+    if start == len(text):  # Only spaces and comments, as after the last semicolon of a script that was split.
+        return StatementEffect("other", statements=0)
     effect = _changes(sql, text, word, start, calls_functions)
     if effect.kind == "query":
         return effect
