@@ -16,6 +16,7 @@ from massively_duck.plan.names import TableName, quote_name, quote_text
 from massively_duck.plan.types import SqlType
 from massively_duck.sources.connection import CountedConnection
 from massively_duck.sources.export import Export, declining_if_unreadable, first_line, keeps_order
+from massively_duck.sources.providers.csv_rows import estimated_csv_rows
 from massively_duck.sources.providers.growth import HIVE_KEY, added, leading, may_widen
 from massively_duck.sources.providers.lineage import new_version
 from massively_duck.sources.providers.listing import File, FileListing, list_files, literal_pattern
@@ -31,8 +32,6 @@ from massively_duck.sources.source import (
     Version,
 )
 from massively_duck.sources.types import sql_columns
-
-CSV_SAMPLE_BYTES = 1 << 16
 
 # An estimate counts the rows of at most this many Parquet files, and scales by size for the rest.
 MOST_COUNTED_FILES = 16
@@ -176,10 +175,10 @@ class Files(TableProvider):
             return rows
 
     def _rows_of(self, listing: FileListing) -> int:
-        if self.kind == "csv":
-            return _csv_rows(listing)
         # By size, so that small and large files are both in the sample, and the largest always.
         by_size = sorted(listing.files, key=lambda file: -file.stamp[1])
+        if self.kind == "csv":
+            return estimated_csv_rows(by_size[0].path, _bytes_of(listing))
         sample = listing.of(tuple(by_size[:: -(-len(by_size) // MOST_COUNTED_FILES)]))
         with closing(self._cursor()) as connection:
             ((rows,),) = connection.rows(f"SELECT system.main.count_star() FROM {self._scan(sample)}")
@@ -336,9 +335,3 @@ def _name_as_written(listing: FileListing, column: str) -> str:
     position = _position_among(names, column)
     unlisted = f"system.main.error(system.main.concat({column}, ' was not listed'))"
     return f"coalesce(system.main.list_extract({_list_of(names.values())}, {position}), {unlisted}) AS {column}"
-
-
-def _csv_rows(listing: FileListing) -> int:
-    with open(listing.files[0].path, "rb") as file:
-        sample = file.read(CSV_SAMPLE_BYTES)
-    return _bytes_of(listing) * sample.count(b"\n") // max(len(sample), 1)

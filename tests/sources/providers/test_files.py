@@ -207,3 +207,15 @@ def test_unpin_frees_a_file_however_it_was_read(pair, name):
     pair.ours.pin(pair.ours.read_csv(name)).pin(pair.ours.sql(f"FROM read_csv('{name}', header = true)"))
     assert [row[0] for row in pair.ours.resident().fetchall()] == [name, name]
     assert pair.ours.unpin(name).resident().fetchall() == []
+
+
+@pytest.mark.parametrize("rows", [100, 300_000])
+@pytest.mark.parametrize("suffix, options", [("", ""), ("", "(NEW_LINE '\\r')"), (".gz", ""), (".zst", "")])
+def test_the_rows_of_a_csv_are_estimated_from_its_text(pair, rows, suffix, options):
+    for name, count in (("a", 1), ("b", rows)):
+        pair.plain.execute(
+            f"COPY (SELECT hash(range) % 999 AS v FROM range({count})) TO '{name}.csv{suffix}' {options}"
+        )
+    pair.ours.explain(f"SELECT sum(v) FROM '*.csv{suffix}'")
+    (files,) = pair.ours._session.database.providers.known()
+    assert files.estimated_rows(None) == pytest.approx(rows, rel=0.25)
