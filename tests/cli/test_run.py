@@ -114,7 +114,7 @@ def test_an_executable_file_is_a_command_and_queries_at_exit_are_answered(tmp_pa
 def test_a_bad_option_or_a_missing_script_is_named(tmp_path):
     (tmp_path / "main.py").write_text("print('ran')")
     status, output, errors = run(tmp_path, "--memory-limit", "lots", "main.py")
-    assert (status, output) == (1, "") and "memory_limit must be" in errors
+    assert (status, output) == (2, "") and "memory_limit must be" in errors
     assert run(tmp_path, "missing.py") == python(tmp_path, "missing.py")
 
 
