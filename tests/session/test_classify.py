@@ -18,3 +18,25 @@ def test_a_prepared_text_keeps_its_numbers():
 
 def test_other_numbers_are_not_read_again():
     assert effect_of("SELECT v FROM t WHERE k = 1") is effect_of("SELECT v FROM t WHERE k = 250")
+
+
+@pytest.mark.parametrize(
+    "rest", ["-- a\nDELETE FROM t", "-- a\rDELETE FROM t", "/* /* */ */ DELETE FROM t -- */", "'a'"]
+)
+def test_a_comment_hides_no_later_statement(rest):
+    assert effect_of(f"SELECT 1; {rest}").kind == "script"
+
+
+@pytest.mark.parametrize(
+    "sql, table",
+    [
+        ("DELETE FROM t -- all", "t"),
+        ("DROP TABLE t /* old */", "t"),
+        ("UPDATE s.t-- today\nSET v = 1", "t"),
+        ("DELETE FROM s /* schema */ .t", ""),
+        ("DELETE FROM s /* /* */ a */ .t", ""),
+        ("DROP TABLE t -- and\nCASCADE", ""),
+    ],
+)
+def test_a_comment_may_follow_the_table_that_is_written(sql, table):
+    assert effect_of(sql).writes[0] == ("rewrite" if table else "anything", table)
