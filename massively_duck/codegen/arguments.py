@@ -23,9 +23,7 @@ class Scratch:
 
 @dataclass(eq=False, slots=True)
 class Counter:
-    """Zeroed 32-bit words, which the host reads when the run ends."""
-
-    words: int
+    """Two zeroed 32-bit words, which the host reads when the run ends."""
 
 
 class ColumnPart(NamedTuple):

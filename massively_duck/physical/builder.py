@@ -77,7 +77,7 @@ class PlanBuilder:
             given.feedback,
         )
         self.headroom = _HEADROOM if given.values else 1.0
-        self.failure_flag = Counter(1)
+        self.failure_flag = Counter()
         self.steps: list[Step] = []
         self.scans: list[TableScan] = []
         self._given, self._root = given, root
@@ -149,7 +149,7 @@ class PlanBuilder:
         counter: Counter | None = None,
     ) -> Counter:
         """The counter in which kernels are to leave the count."""
-        self._guards.append(Guard(site, unit, counter or Counter(2), capacity, suited))
+        self._guards.append(Guard(site, unit, counter or Counter(), capacity, suited))
         return self._guards[-1].counter
 
     def expected(self, site: Hashable, estimate: float) -> float:
@@ -184,7 +184,7 @@ class PlanBuilder:
             # Which rows are compared, and so built again, differs from run to run.
             wanted = self.expected("built", min(rows * _BUILT_BYTES, self.target.largest_table_bytes)) * _HEADROOM
             capacity = min(int(wanted) + _LEAST_HEAP_BYTES, MAX_HEAP_BYTES)
-            self._heap = TextHeap(Scratch(capacity + CHARS_PADDING), capacity, Counter(2))
+            self._heap = TextHeap(Scratch(capacity + CHARS_PADDING), capacity, Counter())
             suited = capacity / _OVERSIZED if capacity > _SMALL_HEAP_BYTES else 0, float("inf")
             self._text_guards["built"] = Guard("built", "bytes", self._heap.used, capacity, suited)
         return self._heap
@@ -192,7 +192,7 @@ class PlanBuilder:
     def longest_text(self, expr: Expr) -> tuple[int, Counter]:
         site = "longest", expr
         longest = -(-int(self.expected(site, _SORTED_BYTES)) // 8) * 8
-        guard = self._text_guards.setdefault(site, Guard(site, "bytes", Counter(2), longest, (0, float("inf"))))
+        guard = self._text_guards.setdefault(site, Guard(site, "bytes", Counter(), longest, (0, float("inf"))))
         return longest, guard.counter
 
     def column_names(self, expr: Expr) -> list[str]:

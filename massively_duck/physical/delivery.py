@@ -30,7 +30,7 @@ def _aligned(nbytes: float) -> int:
 
 def deliver(plan: PlanBuilder, pipeline: Pipeline, columns: Sequence[Ref], estimate: float) -> ResultRegion:
     ((program, position),), extent = open_output(plan, "result", [pipeline], estimate, is_read=False)
-    ir, room, memory, heap_used = program.ir, extent.rows, Scratch(0), Counter(2)
+    ir, room, memory, heap_used = program.ir, extent.rows, Scratch(0), Counter()
     region, heap_start, heap_bytes = ir.array("region", U8, memory), ir.blank("start", U64), ir.blank("heap", U32)
 
     def reserve(kind: Type) -> tuple[int, Term]:

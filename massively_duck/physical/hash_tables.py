@@ -54,7 +54,7 @@ class HashTable:
 
     def inserter(self, program: RowProgram) -> Term:
         """The first kernel's inserter counts the keys. It may be made before `allocate`."""
-        ir, (tally, self._tally) = program.ir, (self._tally or Counter(2), None)
+        ir, (tally, self._tally) = program.ir, (self._tally or Counter(), None)
         stride = ir.scalar("stride", U32, self.stride) if self.stride else ir.blank("stride", U32)
         self._blank_stride = None if self.stride else (ir, stride)
         slots = ir.scalar("slots", U32, self.slots)

@@ -121,6 +121,6 @@ def _record(program: RowProgram, index: JoinIndex, heads: Term, position: Term, 
     if unique:
         ir.store(heads, position, number + 1)
         return
-    index.links, index.repeats = Scratch(4 * index.rows), Counter(2)
+    index.links, index.repeats = Scratch(4 * index.rows), Counter()
     chains = program.sink("chains", "chains", _words(ir, "links", index.links), ir.array("repeats", U32, index.repeats))
     ir.do(intrinsic("push_row", chains, heads, position, number))

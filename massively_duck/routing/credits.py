@@ -62,13 +62,6 @@ class LoadCredits:
         account = self._accounts.get(name)
         return account if account is not None and account.lineage == lineage else None
 
-    def restore(self, name: TableName, lineage: int, credit_ms: float) -> None:
-        """Gives a table that has not been read here the credit that it earned elsewhere."""
-        with self._lock:
-            if self.account(name, lineage) is None:
-                account = self._open(name, lineage)
-                account.credit_ms = account.worth_ms = credit_ms
-
     def balance(self, tables: Sequence[MissingColumns]) -> Balance:
         load_ms = price_ms = credit_ms = unseen_ms = 0.0
         any_seen = is_wary = False
