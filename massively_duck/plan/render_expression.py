@@ -86,7 +86,9 @@ def aggregate_sql(call: AggregateCall, names: Mapping[Ref, str], ignore_nulls: b
     if name == "string_agg" and isinstance(text_of := call.args[0], Call) and text_of.name == "cast":
         # It casts for itself, and under DISTINCT may be ordered only by what it is given.
         args[0] = expression_sql(text_of.args[0], names) if call.distinct else args[0]
-    if call.fraction is not None:
+    if (name, call.type.name) == ("quantile_cont", "INTERVAL"):  # DuckDB has no other such quantile of intervals.
+        name = "median"
+    elif call.fraction is not None:
         fraction = _constant_sql(call.fraction)
         args.append(builtin("-", fraction) if call.descending else fraction)
     words = ["DISTINCT"] * call.distinct + [", ".join(args)]

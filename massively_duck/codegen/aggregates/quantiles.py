@@ -18,14 +18,18 @@ from massively_duck.codegen.searches import first_where
 from massively_duck.codegen.values import Integer, Real, Value, as_integer, float_kind
 from massively_duck.plan.expressions import AggregateCall, Const
 from massively_duck.plan.literals import MICROSECONDS_PER_DAY
-from massively_duck.plan.types import DOUBLE, SqlType
+from massively_duck.plan.types import BIGINT, DOUBLE, HUGEINT, INTERVAL, SqlType
+
+# In microseconds. The difference of two such lengths fits in 64 bits, as DuckDB needs it to.
+_LONGEST_INTERVAL = 2**61
 
 
 def takes(call: AggregateCall) -> bool:
     source = call.args[0].type
     if call.name == "quantile_disc":
         return call.type == source
-    return call.type.is_float or call.type.is_timestamp or (call.type == source and source.name in ("DECIMAL", "TIME"))
+    keeps_its_type = call.type == source and source.name in ("DECIMAL", "TIME", "INTERVAL")
+    return keeps_its_type or call.type.is_float or call.type.is_timestamp
 
 
 def define(update: Update) -> Reader:
@@ -92,9 +96,24 @@ def _interpolated(ir: Builder, fraction: Const, count: Term, at: Callable[[Term]
     low, high, share = at(below.to(U32)), at(above.to(U32)), ir.let(F64, rank - below)
     if result.is_float:
         x, y = (exact_to_float(ir, v, DOUBLE).term if isinstance(v, Integer) else v.term for v in (low, high))
-        between = select(eq(share, 0), x, intrinsic("fma", x, 1 - share, y * share))
-        return Real(result, ir.let(float_kind(result), between), FALSE)
+        x, y = x.to(F64), y.to(F64)
+        operands = (
+            (y - x, share, x) if result.name == "FLOAT" else (x, 1 - share, y * share)
+        )  # They differ at infinity.
+        return Real(result, ir.let(float_kind(result), select(eq(share, 0), x, intrinsic("fma", *operands))), FALSE)
+    if result == INTERVAL:
+        return _between_intervals(ir, low, high, share)
     return _between(ir, as_integer(low), as_integer(high), share, result)
+
+
+def _between_intervals(ir: Builder, first: Value, second: Value, share: Term) -> Integer:
+    """By their lengths, in whole days and the rest. One that is itself the quantile keeps its months."""
+    lengths = (
+        computed(ir, BIGINT, intrinsic("interval_micros", v.term), FALSE, *HUGEINT.limits) for v in (first, second)
+    )
+    start, end = (within(ir, length, (-_LONGEST_INTERVAL, _LONGEST_INTERVAL)) for length in lengths)
+    between = intrinsic("elapsed_interval", _between(ir, start, end, share, BIGINT).term)
+    return computed(ir, INTERVAL, select(eq(share, 0), first.term, between), FALSE, *INTERVAL.limits)
 
 
 def _between(ir: Builder, first: Integer, second: Integer, share: Term, result: SqlType) -> Integer:
