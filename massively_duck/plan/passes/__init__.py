@@ -10,6 +10,7 @@ from massively_duck.plan.garbage import with_deferred_collection
 from massively_duck.plan.operators import Join, Node, Shared
 from massively_duck.plan.passes.compare_with_extremes import compare_with_extremes
 from massively_duck.plan.passes.drop_null_checks import drop_null_checks
+from massively_duck.plan.passes.drop_null_keys import drop_null_keys
 from massively_duck.plan.passes.drop_sorts import drop_sorts
 from massively_duck.plan.passes.filter_shared import filter_shared
 from massively_duck.plan.passes.find_semi_joins import find_semi_joins
@@ -36,7 +37,7 @@ _SIMPLIFY: tuple[Pass, ...] = (inline_shared, push_filters, prune_columns)
 
 def normalise(root: Node, evaluator: Evaluator) -> Node:
     """The passes that need no statistics. They run on the whole query, before the cut."""
-    root = _run(root, (*_SIMPLIFY, partial(fold_constants, evaluator=evaluator)))
+    root = _run(root, (drop_null_keys, *_SIMPLIFY, partial(fold_constants, evaluator=evaluator)))
     evaluator.check_interrupt()
     again = (filter_shared, *_SIMPLIFY) if contains(root, (Join, Shared)) else ()
     return _run(root, (generate_series, *again, drop_sorts, find_top_per_group))
