@@ -5,15 +5,14 @@ from __future__ import annotations
 from massively_duck.codegen.aggregates.update import Update
 from massively_duck.codegen.exact import computed, within
 from massively_duck.codegen.intrinsics import intrinsic
-from massively_duck.codegen.ir import F64, I32, I64, I128, U32, U64, U128, Check, either, eq, literal, ne, select
+from massively_duck.codegen.ir import F64, I64, U32, U64, U128, Check, either, eq, literal, ne, select
 from massively_duck.codegen.pipeline import Reader, Row
+from massively_duck.codegen.scalar.intervals import MOST_MICROSECONDS, interval_field
 from massively_duck.codegen.values import Value, as_integer
 from massively_duck.plan.literals import MICROSECONDS_PER_DAY
 from massively_duck.plan.types import BIGINT
 
 _INFINITY = 2**63 - 1
-# An interval's time is held in nanoseconds.
-_MOST_MICROSECONDS = _INFINITY // 1000
 _DAYS_A_MONTH = 30
 
 
@@ -42,13 +41,9 @@ def average_moment(update: Update) -> Reader:
 def average_interval(update: Update) -> Reader:
     """Months, days and microseconds are averaged apart, and each hands its remainder to the next."""
     ir, (value,) = update.ir, update.values
-    packed, totals, load = value.term.to(I128), [], literal(0, F64)
-    for part, bound, limit in (
-        (packed.to(I32), 2**31, 2**31),
-        ((packed >> 32).to(I32), 2**31, 2**31),
-        ((packed >> 64).to(I64) / 1000, _MOST_MICROSECONDS + 1, 2**63),
-    ):
-        number = computed(ir, BIGINT, part, value.null, -bound, bound - 1)
+    totals, load = [], literal(0, F64)
+    for place, limit in enumerate((2**31, 2**31, 2**63)):
+        number = interval_field(ir, value, place)
         totals.append(update.exact_total(number))
         load += intrinsic("fabs", number.term.to(F64)) * (1 / limit)
     count, total_load = update.count(), update.float_total(load)
@@ -64,7 +59,7 @@ def average_interval(update: Update) -> Reader:
         most_days = _INFINITY // MICROSECONDS_PER_DAY
         spare_micros = within(ir, left, (-most_days, most_days)).term.to(I64) * MICROSECONDS_PER_DAY / rows
         time = computed(ir, BIGINT, micros / rows + micros % rows + spare_micros, left.null, -_INFINITY, _INFINITY)
-        nanos = within(ir, time, (-_MOST_MICROSECONDS, _MOST_MICROSECONDS)).term * 1000
+        nanos = within(ir, time, (-MOST_MICROSECONDS, MOST_MICROSECONDS)).term * 1000
         low_half = (days / rows + spare_days / rows).to(U32).to(U64) << 32 | (months / rows).to(U32)
         return computed(ir, value.type, nanos.to(U64).to(U128) << 64 | low_half, left.null, *value.type.limits)
 

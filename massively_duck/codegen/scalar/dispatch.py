@@ -13,6 +13,7 @@ from massively_duck.codegen.scalar import (
     conditionals,
     differences,
     floats,
+    intervals,
     letter_case,
     membership,
     strings,
@@ -33,7 +34,7 @@ Function = Callable[[Row, Call], Value | None]
 # Where several have a function of one name, they are asked in this order.
 _MODULES = (
     *(letter_case, comparisons, membership, conditionals, casts, arithmetic, floats),
-    *(temporal, time_zones, differences, strings, building),
+    *(temporal, intervals, time_zones, differences, strings, building),
 )
 _FUNCTIONS: dict[str, list[Function]] = {}
 for _module in _MODULES:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from massively_duck.codegen.scalar import dispatch
 from massively_duck.codegen.scalar.building import can_be_written
+from massively_duck.codegen.scalar.intervals import PARTS
 from massively_duck.codegen.scalar.periods import GRAINS
 from massively_duck.codegen.scalar.refusals import refusal
 from massively_duck.codegen.scalar.strings import split_of
@@ -17,7 +18,7 @@ from massively_duck.plan.types import INTERVAL, TIMESTAMP, TIMESTAMPTZ, VARCHAR
 
 # Kernels take only a constant as the second argument of these.
 _WITH_A_PATTERN = frozenset({"~~*", "ilike_escape", "not_ilike_escape"})
-_NOT_OF_INTERVALS = frozenset({*GRAINS, "second", "date_trunc", "+", "-", "*", "/"})
+_NOT_OF_INTERVALS = frozenset({*GRAINS, "date_trunc", "+", "-", "*", "/"}.difference(PARTS))
 
 
 def unsupported_expression(node: Node) -> NotAccelerated | None:

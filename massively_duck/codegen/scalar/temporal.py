@@ -139,6 +139,12 @@ def _shift(row: Row, call: Call) -> Value | None:
             return None
         result = combine(ir, call.name, x, y, call.type)
         return within(ir, result, finite_limits(call.type)) if call.type.name == "DATE" else result
+    if kinds in (("DATE", "TIME"), ("TIME", "DATE")):
+        day, time = (_operand(row, call, call.args[kinds.index(kind)]) for kind in ("DATE", "TIME"))
+        if day is None or time is None:
+            return None
+        moment = combine(ir, "+", affine(ir, day, call.type, MICROSECONDS_PER_DAY), time, call.type)
+        return within(ir, moment, finite_limits(call.type))
     if kinds == ("TIMESTAMP", "TIMESTAMP"):
         return _elapsed(row, call)
     if kinds[0] not in ("DATE", "TIMESTAMP", "TIMESTAMPTZ") or kinds[1:] != ("INTERVAL",):

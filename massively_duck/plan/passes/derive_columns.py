@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Protocol
 
 from massively_duck.plan.as_text import FromText, groups_as_text, text_of, travels_as_text
+from massively_duck.plan.counted_intervals import counted_interval
 from massively_duck.plan.decline import NeedsConstant, NotAccelerated
 from massively_duck.plan.derivable import Circumstances, derived_columns, is_derivable
 from massively_duck.plan.derived import DerivedColumn, ExpressionSettings
@@ -206,7 +207,13 @@ class _Rewriting:
                     name in _MATCHES
                 ):
                     return Call(name, (replace(cased, args=(derive(text),)), other), expr.type)
-            return Call(expr.name, tuple(map(derive, expr.args)), expr.type)
+                case Call("+" | "-") if expr.type.is_timestamp:  # Kernels need the count, and not the interval.
+                    args = (within(arg) if counted_interval(arg) else derive(arg) for arg in expr.args)
+                    return Call(expr.name, tuple(args), expr.type)
+            return within(expr)
+
+        def within(expr: Expr) -> Expr:
+            return Call(expr.name, tuple(map(derive, expr.args)), expr.type) if isinstance(expr, Call) else expr
 
         node = map_expressions(node, derive)
         return with_inputs(node, [self._visit(child) for child in inputs])
