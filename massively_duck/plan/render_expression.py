@@ -14,6 +14,7 @@ from massively_duck.plan.types import NULL, TICKS_PER_SECOND, VARCHAR, SqlType
 
 # Arrow counts an interval's time in 64-bit nanoseconds.
 _ARROW_HOURS = 2**63 // (3600 * 10**9)
+_HALF = Const(5, SqlType("DECIMAL", 2, 1))
 
 _INFIX = {
     **{name: name for name in ("=", "<>", "<", "<=", ">", ">=")},
@@ -86,7 +87,7 @@ def aggregate_sql(call: AggregateCall, names: Mapping[Ref, str], ignore_nulls: b
     if name == "string_agg" and isinstance(text_of := call.args[0], Call) and text_of.name == "cast":
         # It casts for itself, and under DISTINCT may be ordered only by what it is given.
         args[0] = expression_sql(text_of.args[0], names) if call.distinct else args[0]
-    if (name, call.type.name) == ("quantile_cont", "INTERVAL"):  # DuckDB has no other such quantile of intervals.
+    if (name, call.fraction, call.descending) == ("quantile_cont", _HALF, False):  # It takes more types as they are.
         name = "median"
     elif call.fraction is not None:
         fraction = _constant_sql(call.fraction)

@@ -24,3 +24,9 @@ FROM (VALUES (1, '1 month'), (1, '31 days'), (2, '25 hours'), (3, '2 months'), (
 SELECT g, median(span)::VARCHAR FROM spans GROUP BY g;
 -- DuckDB takes this median, over a kernel's groups.
 SELECT median(longest), kurtosis(g) FROM (SELECT g, max(span) AS longest FROM spans GROUP BY g);
+SELECT median(latest)::VARCHAR, kurtosis(g) FROM (SELECT g, max(make_timestamp_ns(n)) AS latest FROM t WHERE g < 7 GROUP BY g);
+
+CREATE TABLE periods AS FROM (VALUES (1, TIMESTAMP '-infinity'), (1, TIMESTAMP '2024-03-10 03:00:00.123456'), (2, TIMESTAMP '2024-01-01')) v(g, ts);
+SELECT g, median(ts) FROM periods WHERE g = 2 OR isfinite(ts) GROUP BY g;
+-- duckdb: the two values lie more than 64 bits apart
+SELECT g, median(ts)::VARCHAR FROM periods GROUP BY g;

@@ -20,9 +20,6 @@ from massively_duck.plan.expressions import AggregateCall, Const
 from massively_duck.plan.literals import MICROSECONDS_PER_DAY
 from massively_duck.plan.types import BIGINT, DOUBLE, HUGEINT, INTERVAL, SqlType
 
-# In microseconds. The difference of two such lengths fits in 64 bits, as DuckDB needs it to.
-_LONGEST_INTERVAL = 2**61
-
 
 def takes(call: AggregateCall) -> bool:
     source = call.args[0].type
@@ -111,7 +108,7 @@ def _between_intervals(ir: Builder, first: Value, second: Value, share: Term) ->
     lengths = (
         computed(ir, BIGINT, intrinsic("interval_micros", v.term), FALSE, *HUGEINT.limits) for v in (first, second)
     )
-    start, end = (within(ir, length, (-_LONGEST_INTERVAL, _LONGEST_INTERVAL)) for length in lengths)
+    start, end = (within(ir, length, BIGINT.limits) for length in lengths)
     between = intrinsic("elapsed_interval", _between(ir, start, end, share, BIGINT).term)
     return computed(ir, INTERVAL, select(eq(share, 0), first.term, between), FALSE, *INTERVAL.limits)
 
@@ -125,7 +122,10 @@ def _between(ir: Builder, first: Integer, second: Integer, share: Term, result: 
         start = first.term.to(F64)
         term = select(eq(share, 0), first.term, intrinsic("fma", second.term.to(F64) - start, share, start).to(I64))
     else:
-        part = to_double(combine(ir, "-", second, first, result).term) * share
+        distance = combine(ir, "-", second, first, result)
+        if result.name != "DECIMAL":  # Past this, as from an infinity, DuckDB goes through floats.
+            distance = within(ir, distance, BIGINT.limits)
+        part = to_double(distance.term) * share
         term = first.term + intrinsic("whole_part", part if result.name == "DECIMAL" else intrinsic("round", part))
     # Rounding to 53 bits can carry the result a little past either end.
     slack = max(-first.low, first.high) >> 50
