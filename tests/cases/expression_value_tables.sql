@@ -5,3 +5,10 @@ SELECT count(*) FILTER (WHERE regexp_matches(s, '^[0-9]+$')), sum(TRY_CAST(s AS 
 SELECT sum(s::INTEGER) FROM t WHERE n % 5 < 2;
 -- fails
 SELECT sum(s::INTEGER) FROM t WHERE n % 5 < 3;
+
+-- Few numbers of this range are dates, and a table of them all would take seconds. A derived column takes the rows alone.
+CREATE TABLE keyed AS SELECT strftime(DATE '2015-01-01' + i::INTEGER, '%Y%m%d')::INTEGER AS day_key, i % 7 AS n FROM range(3000) r(i);
+SELECT year(strptime(day_key::VARCHAR, '%Y%m%d')), count(*) FROM keyed GROUP BY 1;
+-- duckdb: no column can be derived from two tables, and most entries of a value table would fail
+-- fixed: other constants make other dates
+SELECT max(make_date(day_key // 10000 + late, day_key // 100 % 100, day_key % 100)) FROM keyed JOIN (VALUES (0, 0), (1, 0)) v(n, late) USING (n);

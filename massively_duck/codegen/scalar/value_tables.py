@@ -20,6 +20,7 @@ from massively_duck.codegen.keys import positional
 from massively_duck.codegen.pipeline import Row
 from massively_duck.codegen.values import Integer, Real, Value, code_of, float_kind, signed_kind
 from massively_duck.plan.arrays import INT128, pack, physical_dtype, text_array, to_arrow
+from massively_duck.plan.decline import NotAccelerated
 from massively_duck.plan.evaluator import Evaluator
 from massively_duck.plan.expressions import (
     Call,
@@ -32,13 +33,15 @@ from massively_duck.plan.expressions import (
 )
 from massively_duck.plan.names import quote_text
 from massively_duck.plan.render_expression import builtin, expression_sql, fits_arrow
-from massively_duck.plan.types import INTEGER, SqlType
+from massively_duck.plan.types import INTEGER, VARCHAR, SqlType
 from massively_duck.storage.encoding.unpack import bits, contiguous, physical_values
 
 # Every day up to the year 9999, a common stand-in for "no end", is within this.
 MAX_ENTRIES = 2**22
 # Most combinations of several columns' values never occur, so fewer are worth DuckDB's time.
 MAX_COMBINATIONS = 2**18
+# DuckDB throws an exception for each entry that fails, which takes some 20 microseconds.
+_MOST_FAILURES, _SAMPLED_ENTRIES = 2**12, 2**9
 # What a table that is filled for each run says of an entry, beside 0 for a value.
 _IS_NULL, _RAISED = 1, 2
 
@@ -226,8 +229,22 @@ def _tabulate(
     except duckdb.InterruptException:
         raise
     except duckdb.Error:
+        # A dictionary's strings are in the rows too, but a range may be mostly gaps, as between dates held as 20240131.
+        if any(ref.type != VARCHAR for ref in refs(expr)) and _fails_often(evaluator, first, table):
+            detail = f"A function fails for over {_MOST_FAILURES:,} values in the range of its arguments"
+            raise NotAccelerated("unsupported_function", f"{detail}. Store its result in a column.") from None
         lenient = f"CASE WHEN ({first}) = ({others[0]}) THEN {first} END" if others else first
         result = fits_arrow(f"TRY({lenient})", expr.type, "NULL")
         is_null = " AND ".join(f"({each}) IS NULL" for each in (first, *others))
         found = evaluator.evaluate(f"{result} AS c0, ({result}) IS NULL AND TRY({is_null}) IS NOT TRUE AS c1", table)
         return found.column(0), bits(contiguous(found.column(1)), 1)
+
+
+def _fails_often(evaluator: Evaluator, sql: str, domain: pa.Table) -> bool:
+    """Judged from a sample."""
+    if len(domain) <= _MOST_FAILURES:
+        return False
+    places = np.random.default_rng(0).integers(len(domain), size=_SAMPLED_ENTRIES, dtype="i4")
+    tried = f"TRY({builtin('struct_pack', f'v := {sql}')}) IS NULL"
+    failed = evaluator.evaluate(tried, domain.take(to_arrow(places, None, INTEGER))).column(0)
+    return bool(bits(contiguous(failed), 1).mean() * len(domain) > _MOST_FAILURES)
