@@ -37,3 +37,11 @@ SELECT id, day, max(day + time), max(time + day), max(DATE '2024-02-28' + time) 
 SELECT extract(day FROM ts - since), hour(ts - since), minute(ts - since), second(ts - since), count(*) FROM both_tables GROUP BY ALL;
 SELECT year(stored), month(stored), day(stored), hour(stored), minute(stored), second(stored), count(*) FROM plans GROUP BY ALL;
 SELECT avg(extract(day FROM last - first)) FROM (SELECT min(ts) AS first, max(ts) AS last FROM loans GROUP BY plan);
+
+-- duckdb: the zone's offset changes between the two instants
+SELECT max(instant - since::TIMESTAMPTZ) FROM both_tables;
+SET TimeZone = 'UTC';
+SELECT id, day, max(instant - since::TIMESTAMPTZ)::VARCHAR, max(ts::TIMESTAMPTZ - to_timestamp(n))::VARCHAR FROM both_tables GROUP BY ALL;
+SELECT count(*) FROM loans WHERE now() - instant > INTERVAL 9000 DAY AND year(day) < 2000;
+SET TimeZone = 'Etc/GMT-9';
+SELECT plan, median(gap)::VARCHAR FROM (SELECT plan, instant - lag(instant) OVER (PARTITION BY plan ORDER BY id, day) AS gap FROM loans) GROUP BY plan;

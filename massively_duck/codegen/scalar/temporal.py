@@ -15,7 +15,7 @@ from massively_duck.codegen.values import Integer, Real, Value, as_integer, bool
 from massively_duck.plan.expressions import Call, Expr, Parameter, refs
 from massively_duck.plan.literals import MICROSECONDS_PER_DAY, split_interval
 from massively_duck.plan.render_expression import builtin
-from massively_duck.plan.types import BIGINT, HUGEINT, TICKS_PER_SECOND, TIMESTAMP, TIMESTAMPTZ, SqlType
+from massively_duck.plan.types import BIGINT, HUGEINT, INTERVAL, TICKS_PER_SECOND, TIMESTAMP, TIMESTAMPTZ, SqlType
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 # The last offset that was not a whole number of minutes ended in January 1972.
@@ -146,7 +146,8 @@ def _shift(row: Row, call: Call) -> Value | None:
         moment = combine(ir, "+", affine(ir, day, call.type, MICROSECONDS_PER_DAY), time, call.type)
         return within(ir, moment, finite_limits(call.type))
     if kinds == ("TIMESTAMP", "TIMESTAMP"):
-        return _elapsed(row, call)
+        end, start = (_operand(row, call, arg) for arg in call.args)
+        return None if end is None or start is None else elapsed(ir, end, start)
     if kinds[0] not in ("DATE", "TIMESTAMP", "TIMESTAMPTZ") or kinds[1:] != ("INTERVAL",):
         return None
     if (value := finite(row, call.args[0])) is None:
@@ -166,12 +167,10 @@ def _shift(row: Row, call: Call) -> Value | None:
     return within(ir, shifted, finite_limits(call.type))
 
 
-def _elapsed(row: Row, call: Call) -> Value | None:
-    end, start = (_operand(row, call, arg) for arg in call.args)
-    if end is None or start is None:
-        return None
-    micros = within(row.ir, combine(row.ir, "-", end, start, BIGINT), BIGINT.limits)
-    return computed(row.ir, call.type, intrinsic("elapsed_interval", micros.term), micros.null, *call.type.limits)
+def elapsed(ir: Builder, end: Integer, start: Integer) -> Integer:
+    """The interval between two finite timestamps, in days of 24 hours and the rest."""
+    micros = within(ir, combine(ir, "-", end, start, BIGINT), BIGINT.limits)
+    return computed(ir, INTERVAL, intrinsic("elapsed_interval", micros.term), micros.null, *INTERVAL.limits)
 
 
 def _ignores_zone(value: Integer, seconds: int) -> bool:

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from massively_duck.codegen.arguments import Constant
 from massively_duck.codegen.exact import affine, computed, divided
 from massively_duck.codegen.ir import I32, I64, U32, load, select
-from massively_duck.codegen.pipeline import Row
+from massively_duck.codegen.pipeline import Context, Row
 from massively_duck.codegen.scalar.constants import known_text
-from massively_duck.codegen.scalar.temporal import DAY, finite
+from massively_duck.codegen.scalar.temporal import DAY, elapsed, finite, is_gregorian
 from massively_duck.codegen.values import Value
 from massively_duck.plan.arrays import to_arrow
 from massively_duck.plan.evaluator import Evaluator
@@ -88,16 +88,24 @@ def _tabulate(ask: Callable[[Seconds], Seconds], low: int, high: int) -> _Offset
     return _Offsets(first, Constant((offsets // 10**6).astype("i4")), Constant(changes))
 
 
+def _offsets(context: Context, function: Call, low: int, high: int) -> _Offsets | None:
+    make = partial(_tabulate, partial(_ask, context.evaluator, function), low, high)
+    return context.reuse(("offsets", function, low, high, context.evaluator.settings.fingerprint), make)
+
+
+def _whole_periods(low: int, high: int) -> tuple[int, int]:
+    """Around these seconds, so that a table outlasts most appends."""
+    return low >> _PERIOD_BITS << _PERIOD_BITS, high | (1 << _PERIOD_BITS) - 1
+
+
 def _convert(row: Row, function: Call, moment: Expr) -> Value | None:
     """`function` is of a placeholder for `moment`."""
-    ir, context, value = row.ir, row.context, finite(row, moment)
+    ir, value = row.ir, finite(row, moment)
     if value is None:
         return None
     seconds = divided(ir, value, 10**6, "floor", BIGINT)
-    # Whole periods, so that the table outlasts most appends.
-    low, high = seconds.low >> _PERIOD_BITS << _PERIOD_BITS, seconds.high | (1 << _PERIOD_BITS) - 1
-    make = partial(_tabulate, partial(_ask, context.evaluator, function), low, high)
-    table = context.reuse(("offsets", function, low, high, context.evaluator.settings.fingerprint), make)
+    low, high = _whole_periods(seconds.low, seconds.high)
+    table = _offsets(row.context, function, low, high)
     if table is None:
         return None
     least, greatest = (int(end(table.offsets.data)) * 10**6 for end in (np.min, np.max))
@@ -138,4 +146,17 @@ def _at_time_zone(row: Row, call: Call) -> Value | None:
     return None if zone is None else _convert(row, function, moment)
 
 
-FUNCTIONS = {"cast": _cast, "try_cast": _cast, "timezone": _at_time_zone}
+def _subtract(row: Row, call: Call) -> Value | None:
+    """DuckDB counts the zone's own days between two instants, which are plain days while its offset stays the same."""
+    if [arg.type for arg in call.args] != [TIMESTAMPTZ, TIMESTAMPTZ] or not is_gregorian(row.context):
+        return None
+    end, start = (finite(row, arg) for arg in call.args)
+    if end is None or start is None:
+        return None
+    # With a year to spare, a zone with summer time gets a derived column at once, which appended rows cannot defeat.
+    low, high = _whole_periods(min(end.low, start.low) // 10**6, max(end.high, start.high) // 10**6 + 366 * DAY)
+    table = _offsets(row.context, Call("cast", (Ref(0, TIMESTAMPTZ),), TIMESTAMP), low, high)
+    return None if table is None or np.ptp(table.offsets.data) else elapsed(row.ir, end, start)
+
+
+FUNCTIONS = {"cast": _cast, "try_cast": _cast, "timezone": _at_time_zone, "-": _subtract}
