@@ -197,7 +197,8 @@ class Renderer:
     def _join(self, node: Join, modifier: str = "") -> _Select:
         select = self._input(node.left)
         item = f"({self._select(node.right).of(node.right.output)})"
-        if node.kind == "single":  # It is read once for each column, and a fragment's result can be read only once.
+        # A subquery may be read for each outer row or each column, and a fragment's result can be read only once.
+        if node.kind in ("single", "mark"):
             name = self._alias()
             self._ctes[name], item = item, name
         right = self._from(item, node.right.output)
