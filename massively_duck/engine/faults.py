@@ -35,6 +35,8 @@ TRANSIENT = frozenset(
 _WARNINGS = frozenset({"no_device", "compile_failed", "device_lost", "device_error", "internal_error"})
 _WARNINGS |= {"cluster_unreachable", "no_workers", "worker_cannot_read"}
 
+_ABOUT_A_VALUE = (duckdb.DataError, duckdb.InvalidInputException, duckdb.SyntaxException, duckdb.NotSupportedError)
+
 
 class Faults:
     """Logs each kind of fault once, and remembers one from which the engine cannot recover."""
@@ -73,7 +75,7 @@ def _translate(error: BaseException) -> NotAccelerated:
             return NotAccelerated("source_changed", "A table changed while it was being loaded.")
         case duckdb.InterruptException():
             return NotAccelerated("interrupted", "Work in the background was stopped.")
-        case duckdb.DataError() | duckdb.InvalidInputException() | duckdb.SyntaxException():  # About a value.
+        case _ if isinstance(error, _ABOUT_A_VALUE):
             cause = str(error).partition("\n")[0].rstrip(".")
             return NotAccelerated("check_failed", f"DuckDB gives its own answer or error, after: {cause}.")
         case RuntimeError() if "shutdown" in str(error):

@@ -36,6 +36,12 @@ def test_they_are_listed_by_their_expressions_and_freed_with_their_table(pair):
         assert not resident(pair.ours)
 
 
+def test_a_function_of_a_wide_column_is_still_served_when_its_constants_change(pair):
+    pair.run("create table w as select make_timestamp(i * 67_000_000 + i * i % 9973) ts from range(100000) r(i)")
+    for width in (300, 600, 60, 900):
+        pair.check(f"select to_timestamp(floor(epoch(ts) / {width}) * {width}), count(*) from w group by 1")
+
+
 def test_every_write_is_seen(pair):
     writes = (
         f"insert into t {ROWS.format(100, 130)}",

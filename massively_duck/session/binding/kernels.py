@@ -17,6 +17,7 @@ from massively_duck.session.session import Session
 from massively_duck.session.settings import CursorEvaluator
 from massively_duck.sources.providers.provider import TableProvider
 from massively_duck.sources.snapshot import Snapshot
+from massively_duck.storage.column import TableLayout
 
 
 class StatementKernels:
@@ -51,8 +52,7 @@ class StatementKernels:
                     self.narrow.update((table, name) for name in columns)
                     return False
                 if parameters(call):  # Their values are not known yet.
-                    is_lacking = not has_kernel(call) and any(each.is_text for each in layout.columns.values())
-                    is_lacking |= self._lacks_library(call)
+                    is_lacking = _may_outgrow_a_table(call, layout) or self._lacks_library(call)
                 else:
                     is_lacking = not checker.computes(call, scan, layout, self._evaluator)
                 if is_lacking:
@@ -60,3 +60,10 @@ class StatementKernels:
                 narrow = [(table, name) for name, column in layout.columns.items() if not is_wide(column)]
         self.narrow.update(narrow)
         return False
+
+
+def _may_outgrow_a_table(call: Call, layout: TableLayout) -> bool:
+    """Whether a call needs a value table that its columns may be too wide for. One of a moment goes by periods."""
+    is_of_a_moment = any(arg.type.is_timestamp for arg in call.args)
+    columns = layout.columns.values()
+    return not has_kernel(call) and any(each.is_text if is_of_a_moment else is_wide(each) for each in columns)
