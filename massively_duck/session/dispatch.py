@@ -208,7 +208,8 @@ class Dispatcher:
 
     def _unless_mistyped(self, sql: str, effect: StatementEffect) -> StatementEffect:
         """One statement that DuckDB cannot parse changes nothing. It is still sent, since it aborts a transaction."""
-        if effect.executes:
+        # DuckDB runs what precedes a semicolon before it parses the rest, if only a no-break space.
+        if effect.executes or ";" in sql.rstrip("; \t\r\n"):
             return effect
         try:
             self.session.connection.raw.extract_statements(sql)

@@ -369,6 +369,14 @@ def test_a_mistyped_statement_costs_neither_columns_nor_the_open_result(pair, ty
     pair.check(TOTAL, "zonemap")
 
 
+def test_a_write_is_seen_though_what_follows_it_cannot_be_parsed(pair):
+    pair.check(TOTAL, "zonemap")
+    for con in (pair.plain, pair.ours):
+        with pytest.raises(duckdb.ParserException):
+            con.execute("WITH a AS (SELECT 1) DELETE FROM t WHERE id < 5;\xa0")
+    assert pair.check(TOTAL, "zonemap").load_ms
+
+
 @pytest.mark.parametrize("blank", ["", "\n;", "-- DELETE FROM t"])
 def test_an_empty_statement_keeps_the_columns(pair, blank):
     pair.check(TOTAL, "zonemap")

@@ -36,6 +36,11 @@ def test_a_comment_hides_no_later_statement(rest):
         ("DELETE FROM s /* schema */ .t", ""),
         ("DELETE FROM s /* /* */ a */ .t", ""),
         ("DROP TABLE t -- and\nCASCADE", ""),
+        ("TRUNCATE TABLE-- all\n t", ""),
+        ("TRUNCATE TABLE/**/t", ""),
+        ("ALTER TABLE IF /* c */ EXISTS t ALTER v TYPE BIGINT USING v * 2", ""),
+        ("ALTER TABLE IF EXISTS/**/ t ALTER v TYPE BIGINT USING v * 2", ""),
+        ("DROP TABLE IF EXISTS/**/t", ""),
     ],
 )
 def test_a_comment_may_follow_the_table_that_is_written(sql, table):

@@ -63,6 +63,9 @@ def _shift(row: Row, call: Call) -> Value | None:
     unit_days = abs(months) * LONGEST_MONTH + abs(days) + abs(micros) / MICROSECONDS_PER_DAY
     if value is None or most > INTEGER.limits[1] or most * unit_days > _MOST_DAYS_SHIFTED:
         return None
+    # DuckDB may multiply in doubles, where the unit's factors of two cost no precision.
+    if most * abs(micros) > 2**53 * (micros & -micros):
+        return None
 
     def scaled(factor: int) -> Integer:
         return combine(ir, "*", times, number(ir, BIGINT, factor), BIGINT)

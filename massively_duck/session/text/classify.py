@@ -19,8 +19,9 @@ from massively_duck.sources.freshness.effect import ANYTHING, SCHEMA, StatementE
 
 UNKNOWN = StatementEffect("other", (ANYTHING,), statements=0, exposes=True, changes_macros=True)
 
-# The last part of a qualified name, followed by something that cannot continue it.
-_TARGET = rf"(?!only\b)(?:{NAME}\s*+\.\s*+)*+({NAME})(?={GAP}(?:\(|$)|(?!\w){GAP}\w)"
+# The last part of a qualified name, followed by something that cannot continue it. An optional keyword that a rule
+# has missed, as before a comment, is no name.
+_TARGET = rf"(?!(?:only|table|if)\b)(?:{NAME}\s*+\.\s*+)*+({NAME})(?={GAP}(?:\(|$)|(?!\w){GAP}\w)"
 _FIRST_WORD = re.compile(rf"(?:{GAP}\()*+{GAP}(\w*+)", re.DOTALL | re.ASCII)
 _END = "; \t\r\n"
 _TERMINATOR = rf"(?:;{GAP})++"
