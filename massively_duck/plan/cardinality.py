@@ -29,6 +29,7 @@ from massively_duck.plan.operators import (
     Values,
     Window,
 )
+from massively_duck.plan.periods import period_days
 from massively_duck.plan.statistics import Statistics
 from massively_duck.plan.types import DATE, TICKS_PER_SECOND, TIMESTAMP
 
@@ -45,7 +46,6 @@ _NEARLY_ALL = 0.7
 ROUNDINGS = frozenset({"floor", "ceil", "ceiling", "round", "trunc"})
 _PART_VALUES = {"quarter": 4, "month": 12, "monthname": 12, "week": 53, "day": 31, "dayofyear": 366, "hour": 24}
 _PART_VALUES |= {"dayofweek": 7, "isodow": 7, "dayname": 7, "minute": 60, "second": 60}
-_UNIT_DAYS = {"year": 365, "quarter": 91, "month": 30, "week": 7, "day": 1, "hour": 1 / 24, "minute": 1 / 1440}
 
 
 @immutable
@@ -252,15 +252,24 @@ class Estimator:
         is_whole = expr.type.is_integer or (expr.name in ROUNDINGS and len(expr.args) == 1)
         if is_whole and (span := self.span(expr)) is not None:
             return span + 1
-        first, last = (expr.args[0], self._peek(expr.args[-1])) if expr.args else (TRUE, TRUE)
+        last = self._peek(expr.args[-1]) if expr.args else TRUE
         if expr.name == "%" and isinstance(last, Const) and last.type.is_integer:
             return max(abs(int(last.value or 1)), 1)
-        unit = str(first.value) if expr.name == "date_trunc" and isinstance(first, Const) else expr.name
-        domain = self._domain(last)
-        if expr.name in ("year", "date_trunc") and unit in _UNIT_DAYS and None not in (domain.low, domain.high):
-            per_day = 86_400 * TICKS_PER_SECOND[last.type.name] if last.type.is_timestamp else 1
-            return ((domain.high or 0) - (domain.low or 0)) / per_day / _UNIT_DAYS[unit] + 1
+        if (days := self._days(expr)) is not None:
+            constants = [each for each in map(self._peek, expr.args) if isinstance(each, Const)]
+            if period := period_days(expr, constants):
+                return days / period + 1
         return _PART_VALUES.get(expr.name, math.inf)
+
+    def _days(self, expr: Call) -> float | None:
+        """The days that a function's one column covers, if that holds moments."""
+        column, *others = expr.refs or (None,)
+        if column is None or others or not (column.type == DATE or column.type.is_timestamp):
+            return None
+        domain = self._domain(column)
+        if domain.low is None or domain.high is None:
+            return None
+        return (domain.high - domain.low) / (86_400 * TICKS_PER_SECOND[column.type.name] if column.type != DATE else 1)
 
     def span(self, expr: Expr) -> float | None:
         """The distance from a number's least value to its greatest, if it is a linear function of one column."""

@@ -50,6 +50,8 @@ class Database:
     def _measure(self, table, column):
         kind = self.con.sql(f"select {column} from {table}").types[0]
         physical = {"integer": column, "bigint": column, "date": f"{column} - date '1970-01-01'"}.get(kind.id, "null")
+        if kind.id == "timestamp":
+            physical = f"epoch_us({column})"
         if kind.id == "decimal":
             physical = f"replace({column}::varchar, '.', '')::hugeint"
         counts = f"count(distinct {column}), count({column}), count(*)"

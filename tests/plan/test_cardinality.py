@@ -17,11 +17,20 @@ from tests.plan.oracle import Database
         "ceil((i - 7) / 2000.0)::varchar",
         "(price / 100)::integer + 1",
         "'Q' || (i % 4)",
+        "ts::date",
+        "date_trunc('Hours', ts + interval 1 day)",
+        "date_trunc('week', ts::date)",
+        "time_bucket(interval 15 minute, ts)",
+        "time_bucket(interval 3 days, ts, timestamp '2020-01-02')",
+        "strftime(ts, '%Y-%m-%d %H:00')",
+        "strftime('%-d %b %Y', ts)",
+        "ts::date::varchar",
     ],
 )
 def test_buckets_are_counted_from_the_columns_range(key):
     database = Database()
-    database.con.execute("create table t as select i, (i / 10)::decimal(12, 2) as price from range(100000) r(i)")
+    database.con.execute("""create table t as select i, (i / 10)::decimal(12, 2) as price,
+        make_timestamp(i * 300_000_001) as ts from range(100000) r(i)""")
     sql = f"select {key}, count(*) from t group by all"
     grouping = next(node for node in nodes(database.specialised(sql)) if isinstance(node, Aggregate))
     assert Estimator(database).rows(grouping) == pytest.approx(len(database.con.sql(sql).fetchall()), rel=0.1)
