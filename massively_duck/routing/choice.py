@@ -61,6 +61,7 @@ class Readiness(NamedTuple):
     is_gpu: bool = False
     has_device: bool = True  # It has been asked to start, or needs no start.
     backlog_ms: float = 0.0  # Before a load of the missing columns could begin; infinite until the device is ready.
+    is_reading: bool = False  # Some table is being loaded or measured in the background.
 
 
 class _Case(NamedTuple):
@@ -251,6 +252,8 @@ class Chooser:
         if not (readiness.is_gpu or case.feedback.forgone_ms):  # Another query of the same columns is no repeat.
             # Without statistics a join's estimate may be far too high, and a CPU's gain leaves no room for that.
             has_evidence &= seen_ms + unseen_ms <= self._funds.available_ms(is_gpu=False)
+            # The price may be far too low, so the funds learn what one load has cost before they cover the next.
+            has_evidence &= not readiness.is_reading
 
         waiting = case.choice(case.quick, "cheapest", case.quick_ms, upfront_ms)._replace(waits_for_columns=True)
         is_appended = all(table.appended for table in missing)

@@ -115,8 +115,10 @@ class Router:
         route = route_to_check(query, estimate, choice) if estimate.needs_new_columns else None
         if route is None or (choice.reason == "loading" and not self.checks_before_load(choice)):
             return choice
-        # A check costs about as much as planning, which a query that may never come again does not repay.
-        is_worth_it = choice.is_repeat or choice.reason == "loading"
+        # A check may read whole columns, which a query that may never come again does not repay. Without a GPU,
+        # another query of the same columns is too little evidence that it will.
+        has_come_before = self.engine.device.is_gpu or query.prepared.feedback.forgone_ms > 0
+        is_worth_it = (choice.is_repeat and has_come_before) or choice.reason == "loading"
         if is_worth_it and self.engine.predict_later(job_of(query, estimate, route), query.sources):
             return choice
         reason = hold_back(decision, choice.reason)
@@ -246,7 +248,8 @@ class Router:
         backlogs = [engine.prefetcher.backlog_ms(missing.name) for missing in estimate.missing]
         has_device, backlog_ms = is_device_ready or engine.prefetcher.has_started_device, sum(backlogs)
         backlog_ms = backlog_ms if is_device_ready else math.inf
-        return Readiness(is_compiled, program.has_run, program.is_compiling, interprets, is_gpu, has_device, backlog_ms)
+        kernels = is_compiled, program.has_run, program.is_compiling, interprets
+        return Readiness(*kernels, is_gpu, has_device, backlog_ms, engine.residency.tasks.any_in_background())
 
     def _is_compiled(self, job: Job) -> bool:
         started = perf_counter()

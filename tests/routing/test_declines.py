@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from massively_duck.routing.payback import Funds
 from massively_duck.storage.predicted_layouts import LayoutPredictor
 from tests.oracle import Pair
 
@@ -128,3 +129,17 @@ def test_zone_maps_decline_before_loading_too(is_pinned):
         served = "select max(word), count(url), max(b::timestamp) from t where word > 'W3' or nothing = 'a' or v < 5"
         assert pair.ours.explain(served).route == "zonemap"
         pair.check(served, "zonemap")
+
+
+def test_a_cpu_measures_no_column_for_a_query_that_only_reads_what_another_did(unclocked, always_planned, monkeypatch):
+    measured, measure = [], LayoutPredictor.measured
+    monkeypatch.setattr(LayoutPredictor, "measured", lambda self, names: measured.extend(names) or measure(self, names))
+    monkeypatch.setattr(Funds, "runs_until_due", lambda *arguments: 5)
+    with Pair("cpu", "auto") as pair:
+        pair.run(f"set threads = 2; create table t as {rows(1_000_000)}")
+        for sql in (SERVED, SERVED.replace("lower", "upper")):
+            assert pair.check(sql, "duckdb").reason == "not_resident"
+            pair.ours._engine.settle()
+        assert not measured
+        decisions_until(pair, SERVED, lambda decision: "pin()" in decision.detail)
+        assert measured == ["word"]

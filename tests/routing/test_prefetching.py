@@ -10,9 +10,7 @@ from massively_duck.engine import idle
 from massively_duck.engine.command_buffer import CommandBuffer
 from massively_duck.engine.prefetcher import Prefetcher
 from massively_duck.routing import payback
-from massively_duck.routing.admission import PlanningAllowance
 from massively_duck.routing.cost import estimate, rates
-from massively_duck.routing.router import Router
 from massively_duck.session import prefetching
 from massively_duck.storage.loading.loader import Loader
 from tests.oracle import Pair
@@ -51,7 +49,7 @@ def test_a_pinned_tables_new_query_is_interpreted_and_its_repeat_is_compiled(int
     assert (pair.ours.last_decision.tier, pair.ours.last_decision.compile_ms) == ("compiled", 0)
 
 
-def test_a_gpu_loads_for_new_queries_and_ahead_of_them(interpreting, monkeypatch):
+def test_a_gpu_loads_for_new_queries_and_ahead_of_them(always_planned, interpreting, monkeypatch):
     class AsGpu:
         """What the router sees of the engine and of its device."""
 
@@ -69,8 +67,6 @@ def test_a_gpu_loads_for_new_queries_and_ahead_of_them(interpreting, monkeypatch
     monkeypatch.setattr(payback, "LEVERAGE", 1000.0)
     monkeypatch.setattr(rates.Rates, "kernel_ms", lambda *arguments: 0.01)
     monkeypatch.setattr(rates, "SETUP_MS", 0.01)
-    monkeypatch.setattr(Router, "worth_planning", lambda *arguments: True)
-    monkeypatch.setattr(PlanningAllowance, "covers_background", lambda *arguments: True)
     router = pair.ours._session.database.router
     monkeypatch.setattr(router, "engine", AsGpu(router.engine))
     pair.run(WIDE)
@@ -81,6 +77,22 @@ def test_a_gpu_loads_for_new_queries_and_ahead_of_them(interpreting, monkeypatch
         assert bool(resident_columns(pair)) == (number > 0), decisions[-1]
     assert resident_columns(pair) == {f"c{number}" for number in range(8)}
     assert pair.ours.explain("select c7, sum(c6) from w group by 1").queries_until_load is None
+
+
+@pytest.mark.usefixtures("unclocked", "funded", "always_planned")
+def test_a_cpu_loads_for_a_new_query_only_while_nothing_else_is_read(interpreting, monkeypatch):
+    pair, tasks = interpreting, interpreting.ours._engine.residency.tasks
+    monkeypatch.setattr(payback, "LEVERAGE", 1000.0)
+    monkeypatch.setattr(rates.Rates, "kernel_ms", lambda *arguments: 0.01)
+    monkeypatch.setattr(rates, "SETUP_MS", 0.01)
+    pair.run(WIDE)
+    seen, new = (f"select c{n}, avg(c{n + 1}), max(c{n + 1} * 2) from w group by 1 order by 1" for n in (0, 2))
+    assert pair.check(seen, "duckdb").reason == "not_resident"
+    task = tasks.begin(None, lambda: None, background=True)
+    is_due_beside_it = [pair.ours.explain(sql).reason != "not_resident" for sql in (seen, new)]
+    tasks.end(task)
+    assert is_due_beside_it == [True, False]
+    assert pair.ours.explain(new).reason != "not_resident"
 
 
 @pytest.fixture
