@@ -49,7 +49,7 @@ class Report(NamedTuple):
 
 
 def growth(memory, measure):
-    """The last quarter's median over the second's, less one. A full cache drops half, so one round misleads."""
+    """The last quarter's median over the second's, less one."""
     values, quarter = [getattr(each, measure) for each in memory], max(len(memory) // 4, 1)
     return statistics.median(values[-quarter:]) / statistics.median(values[-3 * quarter : -2 * quarter] or values) - 1
 
