@@ -46,6 +46,10 @@ class Context(Protocol):
     @property
     def failure_flag(self) -> Counter: ...
 
+    @property
+    def most_entries(self) -> int:
+        """Of a value table."""
+
     def compute(self, row: Row, expr: Expr) -> Value:
         """Writes a constant, a parameter or a call."""
 

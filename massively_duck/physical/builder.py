@@ -14,6 +14,7 @@ from massively_duck.codegen.ir import Program, Term
 from massively_duck.codegen.pipeline import Extent, Pipeline, Reader, Row, TextHeap
 from massively_duck.codegen.row_program import RowProgram
 from massively_duck.codegen.scalar import dispatch
+from massively_duck.codegen.scalar.value_tables import MAX_ENTRIES
 from massively_duck.codegen.temporaries import Temporary
 from massively_duck.codegen.values import Value
 from massively_duck.devices.kernel import MAX_ARGUMENT_BYTES
@@ -64,6 +65,7 @@ class Circumstances:
     value_tables: ValueTableCache = field(default_factory=ValueTableCache)
     feedback: Feedback = field(default_factory=Feedback)
     ranges: Ranges = field(default_factory=dict)
+    most_entries: int = MAX_ENTRIES
 
 
 class PlanBuilder:
@@ -77,7 +79,7 @@ class PlanBuilder:
             given.feedback,
         )
         self.headroom = _HEADROOM if given.values else 1.0
-        self.failure_flag = Counter()
+        self.most_entries, self.failure_flag = given.most_entries, Counter()
         self.steps: list[Step] = []
         self.scans: list[TableScan] = []
         self._given, self._root = given, root

@@ -42,6 +42,24 @@ def test_a_function_of_a_wide_column_is_still_served_when_its_constants_change(p
         pair.check(f"select to_timestamp(floor(epoch(ts) / {width}) * {width}), count(*) from w group by 1")
 
 
+@pytest.mark.parametrize(("end", "is_derived"), [("2099-12-31", False), ("9999-12-31", True)])
+@pytest.mark.parametrize("kind", ["date", "timestamp"])
+def test_a_column_is_derived_where_a_value_table_would_far_outnumber_the_rows(pair, kind, end, is_derived):
+    pair.run(f"create table v as select if(i % 3, date '2024-01-01' + i::int, '{end}')::{kind} d from range(900) r(i)")
+    pair.check("select strftime(d, '%Y-%m'), count(*) from v group by 1")
+    assert (("v", "d") not in resident(pair.ours)) == is_derived
+
+
+def test_a_column_is_derived_once_an_append_has_brought_a_far_date(pair):
+    pair.run("create table v as select date '2024-01-01' + i::int d from range(900) r(i)")
+    query = "select d::varchar, count(*) from v group by 1"
+    pair.check(query)
+    pair.run("insert into v values ('9999-12-31')")
+    pair.check(query)
+    pair.check(query)
+    assert {column for _, column in resident(pair.ours)} > {"d"}
+
+
 def test_every_write_is_seen(pair):
     writes = (
         f"insert into t {ROWS.format(100, 130)}",

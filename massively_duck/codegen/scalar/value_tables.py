@@ -126,6 +126,10 @@ def _read(
     row: Row, expr: Expr, indexes: Sequence[Integer], key: Hashable, domains: Callable[[], list[Columns]]
 ) -> Value:
     ir, context, digits = row.ir, row.context, []
+    if math.prod(index.span + 1 for index in indexes) > context.most_entries:
+        raise NotAccelerated(
+            "unsupported_function", f"A function needs over {context.most_entries:,} tabulated values."
+        )
     for index in indexes:
         position = code_of(ir, index).to(U32)
         if index.nullable:
