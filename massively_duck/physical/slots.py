@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from massively_duck.codegen.arguments import Scratch
 from massively_duck.codegen.intrinsics import NONE, intrinsic
@@ -49,7 +49,10 @@ class Slots:
         packed = pack_keys(program.ir, program.row.evaluate_all(self.keys))
         self._packing: Packing | None = packed[1] if packed else None
         self.table: HashTable | None = None
-        if packed and _is_dense(packed[1].count, demand, plan.target.largest_table_bytes):
+        # Where the estimates were too low, a hash table might grow past the dense one that it stands in for.
+        found = plan.feedback.count(site) or 0
+        known = replace(demand, rows=max(demand.rows, found), groups=max(demand.groups, found))
+        if packed and _is_dense(packed[1].count, known, plan.target.largest_table_bytes):
             self.count = packed[1].count
         else:
             most = min(demand.most_rows, packed[1].count) if packed else demand.most_rows

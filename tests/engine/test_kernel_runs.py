@@ -135,6 +135,29 @@ def test_a_hash_table_that_fills_grows(device, launched, monkeypatch):
     assert sum("Inserter" in kernel.body for kernel in launched) > 1
 
 
+def test_a_hash_table_that_fills_gives_way_to_a_smaller_dense_one(device):
+    with Pair(device, strict=True, memory_limit="16MB") as pair:
+        pair.run(f"create table t as select (i * 7919 % {ROWS})::int as k, i % 9 as v from range({ROWS}) r(i)")
+        # The filter is expected to leave a small share of the rows, and leaves them all.
+        query = "select max(m) from (select k, max(v) m from t where v * v % 11 = v * v % 11 and k % 1 = 0 group by k)"
+        assert "hashed slots" in str(pair.ours.explain(query))
+        assert f"{ROWS:,} dense slots" in str(pair.check(query))
+
+
+@pytest.mark.parametrize(
+    ("aggregates", "merges"),
+    [
+        ("min(v), max(v)", ["MAX", "MAX"]),
+        ("min(v) filter (few = 1), max(v::double)", ["MAX", "MAX"]),
+        ("min(v) filter (few = 1)", ["ADD", "MAX"]),
+        ("first(v order by i)", ["MAX"]),
+    ],
+)
+def test_an_extreme_shows_that_its_group_has_rows_without_a_count(pair, launched, aggregates, merges):
+    pair.check(f"select many, {aggregates} from t group by 1")
+    assert re.findall(r"\b(?:ADD|MAX)\b", launched[0].body) == merges
+
+
 def test_groups_that_do_not_fit_are_computed_in_partitions(device):
     with Pair(device, strict=True, memory_limit="12MB") as pair:
         pair.run(f"create table t as select hash(i) // 2 as k, i % 9 as v from range({ROWS}) r(i)")

@@ -111,5 +111,7 @@ def _rank(update: Update, digits: Sequence[Digit]) -> Term:
 
 def _best_rank(update: Update, digits: Sequence[Digit]) -> Callable[[Row], Term]:
     """Calls with one order share a state."""
-    key = "best rank", picking_order(update.call), update.live
-    return update.ir.remember(key, lambda: update.scan.states.whole_word("MAX", update.live, _rank(update, digits)))
+    key, states = ("best rank", picking_order(update.call), update.live), update.scan.states
+    return update.ir.remember(
+        key, lambda: states.whole_word("MAX", update.live, _rank(update, digits), is_never_zero=True)
+    )

@@ -10,7 +10,7 @@ from massively_duck.codegen.aggregates import narrow_atomics
 from massively_duck.codegen.aggregates.narrow_atomics import GroupTerm
 from massively_duck.codegen.arguments import Scratch
 from massively_duck.codegen.builder import Builder
-from massively_duck.codegen.ir import FALSE, U32, U64, Term, load, ne, select, zero
+from massively_duck.codegen.ir import FALSE, TRUE, U32, U64, Term, load, ne, select, zero
 from massively_duck.codegen.pipeline import Row
 
 Merge = Literal["ADD", "FLOAT_ADD", "MAX", "OR", "XOR"]
@@ -57,10 +57,15 @@ class States:
         contribution = select(live, term.to(U64), 0)
         return self._fields.setdefault((merge, contribution), StateField(merge, contribution, bits))
 
-    def whole_word(self, merge: Literal["MAX", "FLOAT_ADD"], live: Term, word: Term) -> GroupTerm:
+    def whole_word(
+        self, merge: Literal["MAX", "FLOAT_ADD"], live: Term, word: Term, is_never_zero: bool = False
+    ) -> GroupTerm:
         """A state that cannot be merged half by half, as the others can."""
         if self.survey is None or (merge == "MAX" and fits_32_bits(word)):
-            return self.field(merge, live, word).read
+            field = self.field(merge, live, word)
+            if is_never_zero and live == TRUE:
+                self.occupancy = self.occupancy or field
+            return field.read
         split = narrow_atomics.greatest if merge == "MAX" else narrow_atomics.float_sum
         return self._ir.remember((merge, live, word), lambda: split(self, live, self._ir.let(U64, word, "word")))
 

@@ -16,7 +16,7 @@ from massively_duck.codegen.builder import Builder
 from massively_duck.codegen.coding import Coding
 from massively_duck.codegen.exact import computed, within
 from massively_duck.codegen.intrinsics import intrinsic
-from massively_duck.codegen.ir import F64, FALSE, TRUE, U32, U64, UNSIGNED, Check, Term, both, eq, load, negated
+from massively_duck.codegen.ir import F64, FALSE, TRUE, U32, U64, UNSIGNED, Check, Term, both, eq, load, negated, select
 from massively_duck.codegen.keys import Digit
 from massively_duck.codegen.pipeline import Reader, Row
 from massively_duck.codegen.row_program import RowProgram
@@ -98,12 +98,12 @@ class Update:
         counted, most = self.scan.count_field(self.live), self.scan.row_bound
         return lambda group: computed(group.ir, BIGINT, counted.read(group), FALSE, 0, most)
 
-    def emptiness(self) -> GroupTerm:
-        """Whether a group had no live row."""
+    def emptiness(self, mark: GroupTerm | None = None) -> GroupTerm:
+        """Whether a group had no live row. A `mark` is a state that is 0 only then, and spares a count."""
         if self.live == TRUE and self.scan.keys:
             return lambda group: FALSE
-        counted = self.scan.count_field(self.live)
-        return lambda group: group.ir.condition(eq(counted.read(group), 0))
+        state = mark or self.scan.count_field(self.live).read
+        return lambda group: group.ir.condition(eq(state(group), 0))
 
     def float_total(self, term: Term) -> GroupTerm:
         total = self.scan.states.whole_word("FLOAT_ADD", self.live, intrinsic("float_word", term))
@@ -163,15 +163,19 @@ class Update:
 
     def extreme(self, code: Term, coding: Coding, greatest: bool) -> Reader:
         """The greatest or least of codes of up to 64 bits."""
-        code = code.to(unsigned_kind(coding.span))  # A maximum of 32 bits needs no wide atomics.
-        ranked = code if greatest else self.ir.scalar("span", code.type, coding.span, of=code) - code
-        best, empty = self.scan.states.whole_word("MAX", self.live, ranked), self.emptiness()
+        # Where ranks can start at 1, a state of 0 shows that no row came, and none need be counted.
+        first = int(coding.span < 2**64 - 1)
+        last = coding.span + first
+        code = code.to(unsigned_kind(last))  # A maximum of 32 bits needs no wide atomics.
+        rank = code + first if greatest else self.ir.scalar("last", code.type, last, of=code) - code
+        best = self.scan.states.whole_word("MAX", self.live, rank, is_never_zero=bool(first))
+        empty = self.emptiness(best if first else None)
 
         def read(group: Row) -> Value:
             ir, word = group.ir, best(group)
-            if not greatest:
-                word = ir.let(U64, ir.scalar("span", U64, coding.span) - word, "code")
-            return coding.decode(ir, word, empty(group))
+            word = select(eq(word, 0), first, word)  # A code is in its range even for an empty slot.
+            code = word - first if greatest else ir.scalar("last", U64, last) - word
+            return coding.decode(ir, ir.let(U64, code, "code"), empty(group))
 
         return read
 
