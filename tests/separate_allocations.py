@@ -27,3 +27,4 @@ def pytest_configure():
         workspace.separate = []
 
     Cuda._start, Workspace.allocate, Workspace.rewind = start_without_a_pool, allocate, rewind_and_free
+    Workspace.release = lambda workspace, buffer: None

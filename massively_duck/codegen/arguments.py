@@ -15,10 +15,11 @@ from massively_duck.plan.names import TableName
 
 @dataclass(eq=False, slots=True)
 class Scratch:
-    """Working memory, which lasts until the run ends. With a `fill`, it holds that byte before its first use."""
+    """Working memory, which lasts until the last step that names it. With a `fill`, it holds that byte at first."""
 
     nbytes: int
     fill: int | None = None
+    is_viewed: bool = False  # Strings point into it, so it lasts until the run ends.
 
 
 @dataclass(eq=False, slots=True)

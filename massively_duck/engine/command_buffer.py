@@ -72,12 +72,15 @@ class CommandBuffer:
         self._arrays: dict[RunArray, tuple[list[tuple[Setter, int]], list[tuple[Setter, int]]]] = {}
         self._commands = [_Command("clear", partial(stream.fill_on_cores, _unowned(memory.cleared), 0, threads))]
         compiled, poison = iter(kernels), workspace.device.poison
-        for step in plan.steps:
+
+        def fill(buffer: Buffer, byte: int | None) -> None:
+            if byte is not None:
+                self._commands.append(_Command("fill", partial(stream.fill_on_cores, _unowned(buffer), byte, threads)))
+
+        for number, step in enumerate(plan.steps):
             for each in memories_of(step):
                 if isinstance(each, Scratch) and not memory.is_placed(each):
-                    buffer, byte = _unowned(memory.buffer(each)), poison if each.fill is None else each.fill
-                    if byte is not None:
-                        self._commands.append(_Command("fill", partial(stream.fill_on_cores, buffer, byte, threads)))
+                    fill(memory.buffer(each), poison if each.fill is None else each.fill)
             if isinstance(step, LaunchStep):
                 self._add_launch(step, next(compiled), memory, workspace, threads)
             elif isinstance(step, FixedStep):
@@ -86,6 +89,8 @@ class CommandBuffer:
                 counted, order = (None if m is None else _unowned(memory.buffer(m)) for m in (step.counted, step.order))
                 work = partial(_sort, stream, step, _unowned(memory.buffer(step.keys)), counted, order, threads)
                 self._commands.append(_Command("sort", work, capturable=False))
+            for buffer in memory.release_after(number):
+                fill(buffer, poison)
         inbox = workspace.inbox[: memory.returned.nbytes]
         self._commands.append(_Command("read", partial(stream.read_into, inbox, _unowned(memory.returned))))
 

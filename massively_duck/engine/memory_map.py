@@ -36,7 +36,7 @@ class MemoryMap:
     ) -> None:
         self._tables, self._workspace, self._uploads = tables, workspace, uploads
         self.constants: list[Buffer] = []
-        used = dict.fromkeys(memory for step in plan.steps for memory in memories_of(step))
+        used = {memory: number for number, step in enumerate(plan.steps) for memory in memories_of(step)}
         read = dict.fromkeys([plan.failure_flag, *(guard.counter for guard in plan.guards)])
         small = [m for m in used if isinstance(m, Scratch) and m.fill == 0 and m.nbytes <= _CLEARED_WITH_COUNTERS_BYTES]
         unread = [memory for memory in used if isinstance(memory, Counter) and memory not in read]
@@ -60,6 +60,17 @@ class MemoryMap:
         block = workspace.allocate(end)
         self.cleared, self.returned = block.slice(0, cleared), block.slice(first_returned, end - first_returned)
         self._buffers = {memory: block.slice(*place) for memory, place in places.items()}
+        self._ending: dict[int, list[Scratch]] = {}
+        for memory, last in used.items():
+            if isinstance(memory, Scratch) and not (memory in places or memory is result or memory.is_viewed):
+                self._ending.setdefault(last, []).append(memory)
+
+    def release_after(self, step: int) -> list[Buffer]:
+        """Gives back, and returns, the working memory that no later step names."""
+        buffers = [self._buffers[memory] for memory in self._ending.get(step, ())]
+        for buffer in buffers:
+            self._workspace.release(buffer)
+        return buffers
 
     def is_placed(self, memory: Memory) -> bool:
         return memory in self._buffers

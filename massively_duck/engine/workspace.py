@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ _FIRST_INPUT_BYTES = 2**14
 @dataclass(slots=True)
 class _Chunk:
     buffer: Buffer
-    used: int = 0
+    holes: dict[int, int]  # The end of each free stretch, by its start.
+    is_used: bool = False  # By the plan that is being laid out.
 
 
 def aligned(nbytes: int) -> int:
@@ -67,25 +69,37 @@ class Workspace:
 
     def rewind(self) -> None:
         for chunk in self._chunks:
-            chunk.used = 0
+            chunk.holes, chunk.is_used = {0: chunk.buffer.nbytes}, False
 
     def allocate(self, nbytes: int) -> Buffer:
+        """From the smallest hole that fits."""
         room = aligned(nbytes)
-        fitting = [chunk for chunk in self._chunks if chunk.buffer.nbytes - chunk.used >= room]
-        chunk = min(fitting, key=lambda chunk: chunk.buffer.nbytes - chunk.used) if fitting else self._grow(room)
-        chunk.used += room
-        return chunk.buffer.slice(chunk.used - room, nbytes)
+        holes = ((end - start, chunk, start) for chunk in self._chunks for start, end in chunk.holes.items())
+        best = min((hole for hole in holes if hole[0] >= room), key=itemgetter(0), default=None)
+        chunk, start = best[1:] if best else (self._grow(room), 0)
+        chunk.is_used, end = True, chunk.holes.pop(start)
+        if start + room < end:
+            chunk.holes[start + room] = end
+        return chunk.buffer.slice(start, nbytes)
+
+    def release(self, buffer: Buffer) -> None:
+        """Lets the plan's later steps have these bytes."""
+        chunk = next(chunk for chunk in self._chunks if chunk.buffer.owner is buffer.owner)
+        start = buffer.address - chunk.buffer.address
+        end = start + aligned(buffer.nbytes)
+        start = next((first for first, last in chunk.holes.items() if last == start), start)
+        chunk.holes[start] = chunk.holes.pop(end, end)
 
     def _grow(self, room: int) -> _Chunk:
         budget = self.device.budget
         size = max(room, min(_CHUNK_BYTES, aligned(budget.limit // 64)))
-        idle = sum(chunk.buffer.nbytes for chunk in self._chunks if not chunk.used)
+        idle = sum(chunk.buffer.nbytes for chunk in self._chunks if not chunk.is_used)
         if idle > _MAX_IDLE_BYTES or (idle and budget.used + size > budget.limit):
             self.generation += 1
-            self._chunks = [chunk for chunk in self._chunks if chunk.used]
+            self._chunks = [chunk for chunk in self._chunks if chunk.is_used]
         try:
             buffer = self.device.allocate(size)
         except OutOfDeviceMemory:
             buffer = self.device.allocate(room)
-        self._chunks.append(_Chunk(buffer))
+        self._chunks.append(_Chunk(buffer, {0: buffer.nbytes}))
         return self._chunks[-1]

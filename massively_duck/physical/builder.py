@@ -186,7 +186,7 @@ class PlanBuilder:
             # Which rows are compared, and so built again, differs from run to run.
             wanted = self.expected("built", min(rows * _BUILT_BYTES, self.target.largest_table_bytes)) * _HEADROOM
             capacity = min(int(wanted) + _LEAST_HEAP_BYTES, MAX_HEAP_BYTES)
-            self._heap = TextHeap(Scratch(capacity + CHARS_PADDING), capacity, Counter())
+            self._heap = TextHeap(Scratch(capacity + CHARS_PADDING, is_viewed=True), capacity, Counter())
             suited = capacity / _OVERSIZED if capacity > _SMALL_HEAP_BYTES else 0, float("inf")
             self._text_guards["built"] = Guard("built", "bytes", self._heap.used, capacity, suited)
         return self._heap

@@ -158,6 +158,14 @@ def test_an_extreme_shows_that_its_group_has_rows_without_a_count(pair, launched
     assert re.findall(r"\b(?:ADD|MAX)\b", launched[0].body) == merges
 
 
+def test_a_plan_whose_steps_do_not_fit_all_at_once_reuses_their_memory(device):
+    """Each eight bytes of the strings take a sort, with 24 bytes a row of its own."""
+    with Pair(device, strict=True, memory_limit="28MB") as pair:
+        pair.run("create table t as select repeat('x', 150) || hash(i) as s, i from range(20000) r(i)")
+        pair.run("insert into t select hash(i)::varchar, i from range(50000) r(i)")
+        pair.check("select sum(i * n) from (select i, row_number() over (order by s) n from t)")
+
+
 def test_groups_that_do_not_fit_are_computed_in_partitions(device):
     with Pair(device, strict=True, memory_limit="12MB") as pair:
         pair.run(f"create table t as select hash(i) // 2 as k, i % 9 as v from range({ROWS}) r(i)")
