@@ -26,6 +26,7 @@ from massively_duck.plan.ordering import Ordering, split_ordering
 from massively_duck.plan.passes import normalise
 from massively_duck.plan.passes.derive_columns import ColumnDerivation, Kernels
 from massively_duck.plan.passes.derive_parameters import DerivedParameters, derive_parameters
+from massively_duck.plan.reader_casts import CsvSources, reject_reader_casts
 from massively_duck.plan.render import Renderer
 from massively_duck.plan.traverse import map_expressions, nodes, plan_parameters, plan_with_values, rewrite, select
 from massively_duck.plan.types import SqlType
@@ -117,6 +118,7 @@ def plan_query(
     arguments: int = 0,
     kernels: Kernels | None = None,
     lowest: bool = False,
+    csv: CsvSources = _NONE,
 ) -> QueryPlan:
     """Raises `NotAccelerated` if no part can be accelerated. `tables` renames the stand-ins that were bound.
 
@@ -131,8 +133,10 @@ def plan_query(
             root, output = imported.operator(document)
         except LookupError as error:
             raise NotAccelerated("no_plan", f"DuckDB's plan has a form that is not known: {error!r}.") from error
-        ending, root = split_ending(select(root, list(dict.fromkeys(output))), imported.scalars.opaque_calls)
-        root = normalise(root, evaluator)
+        ending, written = split_ending(select(root, list(dict.fromkeys(output))), imported.scalars.opaque_calls)
+        root = normalise(written, evaluator)
+        if csv:
+            reject_reader_casts(written, root, csv)
         root = derive_parameters(root, derived) if arguments else root
         derivation = None
         if kernels is not None:

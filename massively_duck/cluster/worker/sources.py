@@ -17,7 +17,7 @@ from massively_duck.plan.types import SqlType
 from massively_duck.sources.export import Export, declining_if_unreadable, set_up_for_export
 from massively_duck.sources.file_stamp import stamp_of
 from massively_duck.sources.providers.listing import File, FileListing
-from massively_duck.sources.selection import Selection
+from massively_duck.sources.selection import Selection, with_own_types
 from massively_duck.sources.source import FileScan, Kind, Reading, SourceChanged, Version
 from massively_duck.sources.types import sql_columns
 from massively_duck.storage.loading.loader import SLAB_ROWS
@@ -84,9 +84,10 @@ class ShardSource:
             if bucket := self._shard.bucket:
                 hashed = f"(hash({quote_name(bucket.column)}) >> 32) % {bucket.buckets}"
                 rows = f"FROM ({rows}) WHERE {hashed} = {bucket.number}"
+            query = selection.sql(with_own_types(f"({rows})", scan.format), self.columns)
             with (
                 selection.settings_on(cursor, is_ours=True),
-                closing(Export(cursor, selection.sql(f"({rows})", self.columns), self.label)) as export,
+                closing(Export(cursor, query, self.label)) as export,
             ):
                 yield export
 

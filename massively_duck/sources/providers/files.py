@@ -21,7 +21,7 @@ from massively_duck.sources.providers.growth import HIVE_KEY, added, leading, ma
 from massively_duck.sources.providers.lineage import new_version
 from massively_duck.sources.providers.listing import File, FileListing, list_files, literal_pattern
 from massively_duck.sources.providers.provider import Caller, ProviderContext, TableProvider
-from massively_duck.sources.selection import Selection
+from massively_duck.sources.selection import Selection, with_own_types
 from massively_duck.sources.source import (
     FileFormat,
     FileScan,
@@ -100,6 +100,10 @@ class Files(TableProvider):
             items = f"* REPLACE ({_name_as_written(listing, quote_name(column))})"
         files = tuple(ScannedFile(file.path, *file.stamp[1:3]) for file in listing.files)
         return FileScan(self._call.format, files, self._scan(listing), items, self.read_under)
+
+    def path_columns(self) -> frozenset[str]:
+        keys = {key for file in self._listed for key in HIVE_KEY.findall(file.name)}
+        return frozenset(name.lower() for name in (*keys, self._call.name_column) if name)
 
     def adopt(self, version: Version, rows: int | None) -> None:
         super().adopt(version, rows)
@@ -216,7 +220,9 @@ class Files(TableProvider):
                 raise SourceChanged(f"{self.label} changed while it was being planned.")
             if listing.working_folder and (column := self._call.name_column) in types:
                 scan = f"(SELECT * REPLACE ({_name_as_written(opened, quote_name(column))}) FROM {scan})"
-            query = selection.sql(scan, columns) + (f" OFFSET {offset}" if offset else "")
+            query = selection.sql(with_own_types(scan, self._call.format), columns) + (
+                f" OFFSET {offset}" if offset else ""
+            )
             checks.enter_context(selection.settings_on(connection, is_ours=True))
             with closing(Export(connection, f"FROM ({query}) {select}" if select else query, self.label)) as export:
                 yield (reading := _CountedReading(export))

@@ -85,6 +85,10 @@ class TableProvider(ABC):
     def file_scan(self, version: Version) -> FileScan | None:
         return None
 
+    def path_columns(self) -> frozenset[str]:
+        """The lower-case names of the columns whose values may come from its files' paths."""
+        return frozenset()
+
     def adopt(self, version: Version, rows: int | None) -> None:
         """`rows` is None if the columns are of an unnested table."""
         self.context.loaded[self.name] = self
