@@ -35,7 +35,8 @@ class RemainderStatement:
 
     def prepare(self, connection: CountedConnection, free_names: list[str], counts: bool) -> None:
         name = self.name or (free_names.pop() if free_names else f"massively_duck_{next(_serials)}")
-        counted = f"{self.first_call[:-1]} + {SLOTS} * ${self.arguments + 1}::UBIGINT)"
+        function, _, slot = self.first_call[:-1].rpartition("(")
+        counted = f'{function}(system.main."+"({slot}, system.main."*"({SLOTS}, ${self.arguments + 1}::UBIGINT)))'
         connection.rows(f"PREPARE {name} AS {self.sql.replace(self.first_call, counted) if counts else self.sql}")
         self.name, self.counts = name, counts
         if not self.arguments:

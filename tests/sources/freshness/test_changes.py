@@ -258,3 +258,10 @@ def test_a_setting_changed_by_a_foreign_connection_to_a_read_only_file(tmp_path)
         plain.execute("SET GLOBAL integer_division = true")
         assert answer(con, ratio) == [(499,)]
         assert con.last_decision.load_ms == 0
+
+
+def test_a_macro_in_place_of_an_operator_does_not_disturb_a_result(con):
+    con.execute('CREATE MACRO "+"(a, b) AS 1000; CREATE MACRO "*"(a, b) AS 1000')
+    for _ in range(4):
+        assert answer(con, "SELECT count(*) > 0 FROM t") == [(True,)]
+        assert con.last_decision.route != "duckdb"
