@@ -58,7 +58,7 @@ def reject_collations(arguments: Sequence[Json], function: str) -> None:
 def _cast(entry: Json, value: Expr) -> Expr:
     target, options = import_type(entry["return_type"]), entry["function_data"]
     types = {value.type.name, target.name}
-    if options["is_default_cast"] and len(types) > 1 and types & {"TIMESTAMPTZ", "TIMETZ"}:
+    if options["is_default_cast"] and len(types) > 1 and types & {"TIMESTAMPTZ", "TIMESTAMPTZ_NS", "TIMETZ"}:
         # The binder's own casts ignore the time zone, and a cast in SQL does not.
         return inexpressible(f"The implicit cast from {value.type.sql} to {target.sql} is not supported.", target)
     return call("try_cast" if options["try_cast"] else "cast", [value], target)
