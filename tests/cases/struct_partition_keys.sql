@@ -10,3 +10,10 @@ SELECT count(DISTINCT place), min(place), max(place) FROM seats;
 -- duckdb: a column of structs
 SELECT id FROM seats QUALIFY row_number() OVER (PARTITION BY place ORDER BY id DESC) = 1;
 SELECT sum(fare) FROM seats WHERE place IS NULL;
+
+-- A row with no field names is a key like any other struct, whatever its strings hold.
+CREATE TABLE spelt AS
+SELECT i, unnest(['', ' a ', 'a,b', 'NULL', NULL, '(x)', '()', '''', '"', '\']) AS s FROM range(3) r(i);
+SELECT (i, s), count(*) FROM spelt GROUP BY 1;
+SELECT row(s), (s, [row(s)]), sum(i) FROM spelt GROUP BY ALL;
+SELECT (s, i / 4) FROM spelt ORDER BY i, s LIMIT 12;
