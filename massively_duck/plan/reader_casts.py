@@ -33,7 +33,7 @@ def reject_reader_casts(imported: Node, normalised: Node, sources: CsvSources) -
     everything = list(nodes(normalised))
     evaluated = [expr for node in everything for expr in _evaluated(node)]
     uses = Counter(use for expr in (*evaluated, *normalised.output) for use in _uses(expr))
-    items = {_without_constants(expr) for node in everything for expr in _projected(node)}
+    items = {item for node in everything for expr in _projected(node) for item in _simplified(expr)}
     filtered = {id(node.input) for node in everything if isinstance(node, Filter) and _stays(node, sources)}
     for scan in (node for node in everything if isinstance(node, Scan) and id(node) not in filtered):
         for ref, name in (column for column in scan.columns if (scan.table, column[1]) in near):
@@ -67,14 +67,18 @@ def _projected(node: Node) -> Sequence[Expr]:
     if not isinstance(node, Aggregate):
         return _evaluated(node) if isinstance(node, Project) else ()
     arguments = [(call.name, call.args[0]) for _, call in node.aggregates if call.args]
-    return [arg for name, arg in arguments if name == "avg" or (name == "sum" and _without_constants(arg) != arg)]
+    return [arg for name, arg in arguments if name == "avg" or (name == "sum" and arg not in _simplified(arg))]
 
 
-def _without_constants(expr: Expr) -> Expr:
-    """`x` of `x * 1` or `x || ''`, whatever the constant is."""
-    while isinstance(expr, Call) and expr.name in _OPERATORS and len(variable := list(filter(refs, expr.args))) == 1:
-        expr = variable[0]
-    return expr
+def _simplified(expr: Expr) -> Iterator[Expr]:
+    """What it may become once its constants are known, as `x * 1` and `CASE WHEN 2 > 1 THEN x END` become `x`."""
+    if isinstance(expr, Call) and expr.name in _OPERATORS and len(variable := list(filter(refs, expr.args))) == 1:
+        yield from _simplified(variable[0])
+    elif isinstance(expr, Call) and expr.name == "case" and not refs(expr.args[0]):
+        for branch in (*expr.args[1::2], expr.args[-1]):
+            yield from _simplified(branch)
+    else:
+        yield expr
 
 
 def _uses(expr: Expr) -> Iterator[Expr]:

@@ -12,7 +12,7 @@ from massively_duck.plan.names import TableName, quote_name, quote_text
 from massively_duck.plan.types import SqlType
 from massively_duck.sources.batches import export_list, exported
 from massively_duck.sources.connection import CountedConnection
-from massively_duck.sources.source import FileFormat, SourceChanged
+from massively_duck.sources.source import Kind, SourceChanged
 
 
 class Selection:
@@ -69,9 +69,9 @@ class Selection:
             raise _other_settings()
 
 
-def with_own_types(from_item: str, file_format: FileFormat) -> str:
-    """Keeps a derived column's cast out of the CSV reader, into which DuckDB moves one through a single projection."""
-    return f"(FROM (FROM {from_item}))" if file_format == "csv" else from_item
+def with_own_types(from_item: str, kind: Kind) -> str:
+    """Keeps the casts in SQL of ours out of the CSV reader, into which DuckDB moves one through a single projection."""
+    return f"(FROM (FROM {from_item}))" if kind == "csv" else from_item
 
 
 def _other_settings() -> SourceChanged:

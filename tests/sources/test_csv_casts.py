@@ -30,6 +30,8 @@ def pair(tmp_path):
         "select max(p) from (select price::varchar p, k from f) where k > 0",
         "select sum(p), max(price) from (select price::int p, price from f)",
         "with source as (from f), staged as (select price::decimal(9, 2) p from source) select sum(p) from staged",
+        "with source as (from f) select product(p), (select max(k) from f) from (select price::int + 1 p from source)",
+        "with source as (from f) select list(p), (select max(k) from f) from (select price::varchar p from source)",
         "select sum(n) from (select k::int n from f)",
     ],
 )
@@ -59,3 +61,9 @@ def test_a_cast_that_may_move_into_the_reader_is_left_to_duckdb(pair, sql):
 
 def test_a_type_that_is_given_to_the_reader_is_served(pair, tmp_path):
     pair.check(f"select avg(price) from read_csv('{tmp_path}/*/a.csv', types = {{'price': 'decimal(9, 2)'}})")
+
+
+def test_a_constant_may_choose_the_cast(pair):
+    for metric in ("count", "total", "count", "total"):
+        sql = "select sum(p) from (select case when ? = 'total' then price::int else k::int end p from f)"
+        pair.check(sql, route=None, params=[metric])

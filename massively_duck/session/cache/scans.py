@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from massively_duck.plan.names import TableName
 from massively_duck.sources.providers.provider import TableProvider
 from massively_duck.sources.providers.table import Table
+from massively_duck.sources.selection import with_own_types
 
 if TYPE_CHECKING:
     from massively_duck.plan.query import QueryPlan
@@ -26,4 +27,4 @@ class Scans(NamedTuple):
                 needs[providers[name]] = needs.get(providers[name], frozenset()) | columns
         leftovers = [providers[name] for name in plan.leftover_tables]
         tables = tuple(provider for provider in leftovers if isinstance(provider, Table))
-        return cls(needs, tables, {provider.name: provider.from_item for provider in leftovers})
+        return cls(needs, tables, {each.name: with_own_types(each.from_item, each.kind) for each in leftovers})
