@@ -220,9 +220,8 @@ class Files(TableProvider):
                 raise SourceChanged(f"{self.label} changed while it was being planned.")
             if listing.working_folder and (column := self._call.name_column) in types:
                 scan = f"(SELECT * REPLACE ({_name_as_written(opened, quote_name(column))}) FROM {scan})"
-            query = selection.sql(with_own_types(scan, self._call.format), columns) + (
-                f" OFFSET {offset}" if offset else ""
-            )
+            scan = with_own_types(scan, self._call.format)
+            query = selection.sql(scan, columns) + (f" OFFSET {offset}" if offset else "")
             checks.enter_context(selection.settings_on(connection, is_ours=True))
             with closing(Export(connection, f"FROM ({query}) {select}" if select else query, self.label)) as export:
                 yield (reading := _CountedReading(export))
