@@ -57,6 +57,7 @@ class Pass(Protocol):
     slot: Term
     slots: int
     row_bound: int  # No group has more rows.
+    ranks_from_one: bool
 
     def count_field(self, live: Term) -> StateField: ...
 
@@ -164,18 +165,20 @@ class Update:
     def extreme(self, code: Term, coding: Coding, greatest: bool) -> Reader:
         """The greatest or least of codes of up to 64 bits."""
         # Where ranks can start at 1, a state of 0 shows that no row came, and none need be counted.
-        first = int(coding.span < 2**64 - 1)
+        first = int(coding.span < 2**64 - 1 and self.scan.ranks_from_one)
         last = coding.span + first
         code = code.to(unsigned_kind(last))  # A maximum of 32 bits needs no wide atomics.
-        rank = code + first if greatest else self.ir.scalar("last", code.type, last, of=code) - code
+        rank = (code + 1 if first else code) if greatest else self.ir.scalar("span", code.type, last, of=code) - code
         best = self.scan.states.whole_word("MAX", self.live, rank, is_never_zero=bool(first))
         empty = self.emptiness(best if first else None)
 
         def read(group: Row) -> Value:
             ir, word = group.ir, best(group)
-            word = select(eq(word, 0), first, word)  # A code is in its range even for an empty slot.
-            code = word - first if greatest else ir.scalar("last", U64, last) - word
-            return coding.decode(ir, ir.let(U64, code, "code"), empty(group))
+            if first:  # A code is in its range even for an empty slot.
+                word = select(eq(word, 0), 1, word)
+            if first or not greatest:
+                word = ir.let(U64, word - 1 if greatest else ir.scalar("span", U64, last) - word, "code")
+            return coding.decode(ir, word, empty(group))
 
         return read
 
