@@ -33,6 +33,10 @@ class Bound:
     def renamed(self):
         return {}
 
+    @property
+    def providers(self):
+        return {}
+
 
 class Cached(Database):
     """Also the cache's binder. `calls` counts what the last statement asked of DuckDB."""
