@@ -292,9 +292,9 @@ class PlanCache(Generic[P]):
         """The plan of this bound plan, which is made only once."""
 
         evaluator, functions, renamed = binder.evaluator, binder.functions, own.renamed
-        csv = {name: each.path_columns() for name, each in own.providers.items() if each.kind == "csv"}
 
         def plan_of(plan_json: str, arguments: int) -> QueryPlan:
+            csv = {name: each.path_columns() for name, each in own.providers.items() if each.kind == "csv"}
             given = schema.names, evaluator, binder.unsupported, functions, renamed
             return plan_query(plan_json, *given, arguments, binder.kernels(own), lowest, csv)
 

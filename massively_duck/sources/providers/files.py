@@ -102,8 +102,8 @@ class Files(TableProvider):
         return FileScan(self._call.format, files, self._scan(listing), items, self.read_under)
 
     def path_columns(self) -> frozenset[str]:
-        keys = {key for file in self._listed for key in HIVE_KEY.findall(file.name)}
-        return frozenset(name.lower() for name in (*keys, self._call.name_column) if name)
+        keys, name = _hive_keys(file.name for file in self._listed), self._call.name_column
+        return keys | {name.lower()} if name else keys
 
     def adopt(self, version: Version, rows: int | None) -> None:
         super().adopt(version, rows)
@@ -261,10 +261,10 @@ class Files(TableProvider):
 
     def _hive_option(self, listing: FileListing) -> str:
         """An absolute path must not make a partition of a `key=value` that only the working folder's path has."""
-        keys = {key.lower() for key in HIVE_KEY.findall(listing.working_folder)}
+        keys = _hive_keys([listing.working_folder])
         if not keys:
             return ""
-        written = {key.lower() for file in listing.files for key in HIVE_KEY.findall(file.name)}
+        written = _hive_keys(file.name for file in listing.files)
         if not written and "hive_" not in self._call.options.lower():
             return ", hive_partitioning = false"
         is_mixed = len({os.path.isabs(file.name) for file in listing.files}) > 1
@@ -330,6 +330,10 @@ def _position_among(paths: Iterable[str], column: str) -> str:
     """Compares bytes, since under a default collation two files' names may be equal."""
     listed = ", ".join(f"system.main.encode({quote_text(path)})" for path in paths)
     return f"system.main.list_position(system.main.list_value({listed}), system.main.encode({column}))"
+
+
+def _hive_keys(paths: Iterable[str]) -> frozenset[str]:
+    return frozenset(key.lower() for path in paths for key in HIVE_KEY.findall(path))
 
 
 def _name_as_written(listing: FileListing, column: str) -> str:
