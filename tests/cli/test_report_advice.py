@@ -12,7 +12,8 @@ import pytest
 
 import massively_duck
 from massively_duck.cli.report import advice, savings
-from massively_duck.cli.report.log import LoggedTable, Missing, read_log
+from massively_duck.cli.report.log import Logged, LoggedTable, Missing, read_log
+from massively_duck.routing import choice
 from massively_duck.routing.admission import PlanningAllowance
 from massively_duck.routing.payback import Funds
 from massively_duck.session import handover, obstacles, prefetching
@@ -43,6 +44,7 @@ def never_loads(monkeypatch):
     monkeypatch.setattr(handover, "_may_start", lambda *_: True)
     monkeypatch.setattr(obstacles, "may_wait_for_load", lambda *_: False)
     monkeypatch.setattr(Funds, "runs_until_due", lambda *_, **__: 1000)
+    monkeypatch.setattr(choice, "LEAST_GAIN_MS", 0.0)
     monkeypatch.setattr(prefetching, "WORTH_A_PAUSE_MS", float("inf"))
 
 
@@ -129,9 +131,29 @@ def test_a_join_pays_only_with_all_its_tables_and_a_column_is_charged_once():
     assert due(miss(2000, "facts", compile_ms=500)) == due(miss(2000, "facts", gpu=True)) == []
 
 
+@pytest.mark.parametrize(
+    ("runs", "misses"),
+    [
+        ("not_resident small_gain not_resident", 2),
+        ("not_resident not_resident small_gain", 2),
+        ("cheapest small_gain not_resident loading", 2),
+        ("not_resident loading cheapest not_resident", 0),
+        ("not_resident loading cheapest kernel", 2),
+        ("kernel cheapest not_resident", 0),
+        ("join_explodes not_resident", 0),
+    ],
+)
+def test_a_statement_goes_without_its_columns_unless_they_turned_out_not_to_help(runs, misses):
+    def logged(run):
+        route, reason = ("kernel", "cheapest") if run == "kernel" else ("duckdb", run)
+        return Logged(QUERY, route, 1.0, 1.0, 0.0, 0.0, reason, "", {}, None, (), None)
+
+    assert len(savings.awaiting_columns([logged(run) for run in runs.split()])) == misses
+
+
 def test_a_pin_is_not_advised_for_a_derived_column(never_loads):
     with connect() as con:
-        con.execute("create table t as select {'v': v} as s from 'big.parquet'")
+        con.execute("create table t as select {'v': v} as s from 'big.parquet', range(4)")
         go_without(con, "select sum(s.v), max(s.v) from t")
     pins, cache, _ = advised()
     assert pins.title == "Nothing to pin"

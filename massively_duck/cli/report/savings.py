@@ -16,8 +16,8 @@ MARGIN, LEAST_GAIN_MS = 1.5, 50.0
 
 AWAITING_COLUMNS = ("not_resident", "loading")
 UNPLANNED = ("planning", "not_worth_planning")
-# Any other reason for DuckDB to answer shows that resident columns would not help the statement.
-_PASSING = (*AWAITING_COLUMNS, *UNPLANNED, "not_compiled", "compiling", "first_run", "retry", "requested")
+# These speak of one run. Any other reason for DuckDB to answer shows that resident columns would not help.
+_PASSING = (*UNPLANNED, "small_gain", "not_compiled", "compiling", "first_run", "retry", "requested")
 
 TableKey = tuple[str, str]  # a name and a kind
 StoredColumn = tuple[str | None, str]  # its table's fingerprint, and its name
@@ -56,12 +56,16 @@ class Pins(NamedTuple):
 
 def awaiting_columns(decisions: Sequence[Logged]) -> list[Logged]:
     """Those that DuckDB answered for want of columns, less any whose statement turned out not to gain from them."""
-    last = {each.sql: each for each in decisions if each.route != DUCKDB or each.reason not in _PASSING}
-    return [
-        each
-        for each in decisions
-        if each.reason in AWAITING_COLUMNS and (each.sql not in last or last[each.sql].route != DUCKDB)
-    ]
+    gains: dict[str, bool] = {}
+    for each in decisions:
+        if each.route != DUCKDB:
+            gains[each.sql] = True
+        elif each.reason in AWAITING_COLUMNS:
+            gains.setdefault(each.sql, True)
+        # DuckDB may be the cheapest until a table has grown, so that counts only once a gain has been expected.
+        elif each.reason not in _PASSING and (each.reason != "cheapest" or each.sql in gains):
+            gains[each.sql] = False
+    return [each for each in decisions if each.reason in AWAITING_COLUMNS and gains[each.sql]]
 
 
 def misses_of(decisions: Sequence[Logged]) -> list[Miss]:
