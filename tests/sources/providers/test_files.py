@@ -219,3 +219,12 @@ def test_the_rows_of_a_csv_are_estimated_from_its_text(pair, rows, suffix, optio
     pair.ours.explain(f"SELECT sum(v) FROM '*.csv{suffix}'")
     (files,) = pair.ours._session.database.providers.known()
     assert files.estimated_rows(None) == pytest.approx(rows, rel=0.25)
+
+
+@pytest.mark.parametrize("sql", ["SELECT v, count(*) FROM {} GROUP BY v", "SELECT DISTINCT * FROM {}"])
+def test_a_key_with_no_type_in_the_first_file_does_not_hide_a_later_files_values(tmp_path, sql):
+    for name, values in [("a", [None, None]), ("b", [1, 2])]:
+        pd.DataFrame({"v": values, "k": [1, 2]}).to_parquet(tmp_path / f"{name}.parquet")
+    with Pair("cpu", "kernel") as pair:
+        pair.check(sql.format(quote_text(str(tmp_path / "a.parquet"))))
+        pair.check_fails(sql.format(quote_text(str(tmp_path / "*.parquet"))))
