@@ -42,7 +42,8 @@ _OF_ARROW = ("arrow_large_buffer_size", "arrow_lossless_conversion", "arrow_outp
 _OTHERS = ("preserve_insertion_order", "enable_external_access", "python_scan_all_frames", "threads", "memory_limit")
 _NAMES = (*OF_ANSWERS, *_OF_ARROW, *_OTHERS)
 
-SETTINGS_LIST = "[" + ", ".join(f"system.main.current_setting('{name}')::VARCHAR" for name in _NAMES) + "]"
+_VALUES = ", ".join(f"system.main.current_setting('{name}')::VARCHAR" for name in _NAMES)
+SETTINGS_LIST = f"system.main.list_value({_VALUES})"
 
 Values = Mapping[str, str]
 

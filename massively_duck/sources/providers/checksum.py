@@ -44,9 +44,9 @@ def checksum_query(from_item: str, columns: Mapping[str, SqlType], has_rowid: bo
         value = _hashed(name, sql_type)
         total = f"system.main.sum(system.main.hash(place, {value}))"
         sums.append(f"system.main.concat(system.main.typeof(system.main.first({name})), {total})")
-    place = "rowid" if has_rowid else "row_number() OVER ()"
+    place = "rowid" if has_rowid else "system.main.row_number() OVER ()"
     picked = "".join(f", {quote_name(column)} AS {name}" for column, name in zip(columns, names, strict=True))
-    return f"SELECT [{', '.join(sums)}] FROM (SELECT {place} AS place{picked} FROM {from_item})"
+    return f"SELECT system.main.list_value({', '.join(sums)}) FROM (SELECT {place} AS place{picked} FROM {from_item})"
 
 
 def take_checksums(connection: CountedConnection, queries: Sequence[tuple[str, Sequence[str]]]) -> list[Checksums]:

@@ -265,3 +265,13 @@ def test_a_macro_in_place_of_an_operator_does_not_disturb_a_result(con):
     for _ in range(4):
         assert answer(con, "SELECT count(*) > 0 FROM t") == [(True,)]
         assert con.last_decision.route != "duckdb"
+
+
+@pytest.mark.parametrize("macro", ["list_value(a, b) AS 1", "row_number() AS 1"])
+def test_a_macro_in_place_of_a_function_does_not_disturb_a_checksum(con, macro):
+    con.execute(f"CREATE MACRO {macro}")
+    frame = pd.DataFrame({"v": [1, 2, 3]})
+    for first in (1, 1, 5):
+        frame.loc[0, "v"] = first
+        assert con.execute("SELECT sum(v) FROM frame").fetchall() == [(first + 5,)]
+        assert con.last_decision.route != "duckdb"
