@@ -66,6 +66,8 @@ def unclocked(monkeypatch):
     """Has the router go by its cost model alone, and not by times, which a busy machine distorts."""
     for learner in ("feedback.Corrections.observe", "feedback.Corrections.vote", "cost.calibration.host_rates"):
         monkeypatch.setattr(f"massively_duck.routing.{learner}", lambda first, *_, **__: first)
+    monkeypatch.setattr("massively_duck.routing.admission.PlanningAllowance.charge", lambda *_: None)
+    monkeypatch.setattr("massively_duck.session.answer.add_overhead", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

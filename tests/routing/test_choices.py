@@ -26,6 +26,7 @@ def test_repeated_queries_are_loaded_and_compiled_without_waiting(pair):
     pair.check(GROUPED.format(5))
 
 
+@pytest.mark.usefixtures("unclocked")
 def test_a_statement_is_compiled_when_another_statements_load_brings_its_columns(pair, monkeypatch):
     other, release, read = "select k, min(v), max(v) from t where v > {} group by k", threading.Event(), Loader.read
     monkeypatch.setattr(Loader, "read", lambda *arguments: release.wait(60) and read(*arguments))
