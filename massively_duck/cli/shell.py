@@ -47,6 +47,9 @@ class Shell:
         with ThreadPoolExecutor(1) as worker:
             running = worker.submit(self._run_command if entry.startswith(".") else self._run_sql, entry)
             try:
+                # A wait with no timeout sleeps through a signal that came just before it, or to another thread.
+                while not wait([running], _INTERRUPT_EVERY_S).done:
+                    pass
                 running.result()
             except KeyboardInterrupt:
                 # Repeated, since an interrupt is lost if it falls between two of DuckDB's statements.

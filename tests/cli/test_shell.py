@@ -85,8 +85,9 @@ def test_a_bad_command_says_why(shell, capsys, line, cause):
     assert cause in capsys.readouterr().err
 
 
-def test_ctrl_c_stops_a_query_and_the_shell_goes_on(shell, capsys):
-    threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+@pytest.mark.parametrize("receiver", [threading.main_thread, threading.current_thread], ids=["main", "another"])
+def test_ctrl_c_stops_a_query_and_the_shell_goes_on(shell, capsys, receiver):
+    threading.Timer(0.3, lambda: signal.pthread_kill(receiver().ident, signal.SIGINT)).start()
     started = time.monotonic()
     with pytest.raises(KeyboardInterrupt):
         shell.run_script("select max(hash(range)) from range(20_000_000_000);")

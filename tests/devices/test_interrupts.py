@@ -15,6 +15,7 @@ from massively_duck.codegen.cpp import HEADERS
 from massively_duck.devices.choose import open_device
 from massively_duck.devices.kernel import Array, Field, Kernel
 from massively_duck.engine.command_buffer import CommandBuffer
+from massively_duck.storage.residency import Residency
 from tests.oracle import Pair
 
 PROMPTLY_S = 0.5
@@ -165,3 +166,23 @@ def test_a_sort_on_the_cores_stops_half_way(with_order):
         stream.sort(buffer, keys.dtype, len(keys), cores.allocate(keys.nbytes) if with_order else None)
     left = stream.download(buffer).view("u8")
     assert (left[:-1] > left[1:]).any()
+
+
+def test_ctrl_c_that_another_thread_receives_stops_the_loads_of_a_join(monkeypatch):
+    def load_slowly(residency, source, version, columns, check_interrupt):
+        if first.acquire(blocking=False):
+            time.sleep(0.2)
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        for _ in range(500):
+            check_interrupt()
+            time.sleep(0.01)
+        timed_out.append(source.name)
+
+    first, timed_out = threading.Lock(), []
+    with Pair("cpu", strict=True) as pair:
+        pair.run("create table a as from range(9) r(k); create table b as from a")
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Residency, "load", load_slowly)
+            pair.ours.execute("select count(*) from a join b using (k)").fetchall()
+        assert not timed_out
+        pair.check("select count(*) from a join b using (k)")
