@@ -15,6 +15,7 @@ from massively_duck.cli.statements import split_input
 from massively_duck.cli.terminal import open_console, print_table
 from massively_duck.cli.units import format_duration
 from massively_duck.devices.memory import DeviceError
+from massively_duck.storage.loading.tasks import once_done
 
 # What DuckDB returns for a statement that has no rows of its own. The shell prints nothing for it.
 _STATUS_COLUMNS = (["Count"], ["Success"])
@@ -47,10 +48,7 @@ class Shell:
         with ThreadPoolExecutor(1) as worker:
             running = worker.submit(self._run_command if entry.startswith(".") else self._run_sql, entry)
             try:
-                # A wait with no timeout sleeps through a signal that came just before it, or to another thread.
-                while not wait([running], _INTERRUPT_EVERY_S).done:
-                    pass
-                running.result()
+                once_done(running).result()
             except KeyboardInterrupt:
                 # Repeated, since an interrupt is lost if it falls between two of DuckDB's statements.
                 while not wait([running], _INTERRUPT_EVERY_S).done:

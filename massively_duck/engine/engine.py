@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import duckdb
@@ -26,7 +26,7 @@ from massively_duck.physical.plan import PhysicalPlan
 from massively_duck.plan.names import TableName
 from massively_duck.sources.source import Source, Version
 from massively_duck.storage.column import ResidentTable
-from massively_duck.storage.loading.tasks import POLL_SECONDS
+from massively_duck.storage.loading.tasks import once_done
 from massively_duck.storage.residency import Residency
 
 PARALLEL_LOADS = 4
@@ -68,7 +68,7 @@ class Engine:
         with ThreadPoolExecutor(min(PARALLEL_LOADS, self.device.budget.host.cores), "massively-duck-load") as pool:
             try:
                 loads = {want[0].name: pool.submit(self.residency.load, *want, check_both) for want in wanted}
-                return {name: _awaited(load) for name, load in loads.items()}
+                return {name: once_done(load).result() for name, load in loads.items()}
             finally:
                 abandoned.set()
 
@@ -164,12 +164,6 @@ class Engine:
                 return None
             tables[name] = ResidentTable(name, held.rows, columns)
         return tables
-
-
-def _awaited(load: Future[ResidentTable]) -> ResidentTable:
-    while not wait([load], POLL_SECONDS).done:  # A wait with no timeout can sleep through Ctrl-C.
-        pass
-    return load.result()
 
 
 def _feasibility(job: Job) -> Feasibility:

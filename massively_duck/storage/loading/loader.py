@@ -26,7 +26,7 @@ from massively_duck.storage.encoding.strings import coding_weight
 from massively_duck.storage.encoding.unpack import plain_strings
 from massively_duck.storage.loading.rounds import ROUND_BYTES, Round
 from massively_duck.storage.loading.slabs import Slab
-from massively_duck.storage.loading.tasks import POLL_SECONDS, LoadTask
+from massively_duck.storage.loading.tasks import LoadTask, once_done
 
 # Batches are gathered into slabs of this size, so that each NumPy call outlasts the hand-over of the GIL around it.
 # Those hand-overs bound a load on many cores: a call for each batch takes less CPU time, but longer.
@@ -217,9 +217,7 @@ class Loader:
             self._await(future)
 
     def _await(self, future: Future[T]) -> T:
-        while not future.done():
-            self._task.check()
-            wait([future], POLL_SECONDS)
+        once_done(future, self._task.check)
         self._submitted.discard(future)
         return future.result()
 

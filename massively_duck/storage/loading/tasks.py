@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 import duckdb
 
@@ -13,6 +15,16 @@ from massively_duck.sources.source import Reading, SourceChanged
 
 # How long a waiting load goes without looking for an interrupt.
 POLL_SECONDS = 0.01
+
+T = TypeVar("T")
+
+
+def once_done(future: Future[T], check_interrupt: Callable[[], None] = lambda: None) -> Future[T]:
+    """Polls, since a wait with no timeout sleeps through a Ctrl-C that came just before it, or to another thread."""
+    while not future.done():
+        check_interrupt()
+        wait([future], POLL_SECONDS)
+    return future
 
 
 class LoadTask:
