@@ -123,8 +123,6 @@ class _Pass:
         self.keys: Sequence[Expr] = slots.keys
         self.slot, self.slots = slots.locate(program), slots.count
         self.row_bound = max(demand.most_rows, _LEAST_ROWS)
-        # In WGSL, extremes ranked from 1 fail `edge_times` through NVIDIA's Vulkan driver, though not on lavapipe.
-        self.ranks_from_one = plan.target.capabilities.language != "wgsl"
         self._plan, self._site, self._table, self._demand = plan, site, slots.table, demand
         self._sorters: list[Sorter] = []
         cache_bytes = plan.target.shape.cache_bytes or plan.target.capabilities.assumed_cache_bytes

@@ -57,7 +57,6 @@ class Pass(Protocol):
     slot: Term
     slots: int
     row_bound: int  # No group has more rows.
-    ranks_from_one: bool
 
     def count_field(self, live: Term) -> StateField: ...
 
@@ -165,7 +164,7 @@ class Update:
     def extreme(self, code: Term, coding: Coding, greatest: bool) -> Reader:
         """The greatest or least of codes of up to 64 bits."""
         # Where ranks can start at 1, a state of 0 shows that no row came, and none need be counted.
-        first = int(coding.span < 2**64 - 1 and self.scan.ranks_from_one)
+        first = int(coding.span < 2**64 - 1)
         last = coding.span + first
         code = code.to(unsigned_kind(last))  # A maximum of 32 bits needs no wide atomics.
         rank = (code + 1 if first else code) if greatest else self.ir.scalar("span", code.type, last, of=code) - code

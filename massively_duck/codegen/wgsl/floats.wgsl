@@ -57,9 +57,7 @@ fn rounded(x: Scaled, fraction_bits: u32, bias: i32) -> u64 {
 fn packed_f64(is_minus: bool, x: Scaled) -> u64 { return (u64(is_minus) << 63u) | rounded(x, 52u, 1023i); }
 fn packed_f32(is_minus: bool, x: Scaled) -> u32 { return (u32(is_minus) << 31u) | low32(rounded(x, 23u, 127i)); }
 
-// Every bit goes in and out through an XOR with a zero that the driver cannot see. That keeps it from fusing these, and
-// from taking an operand or a result to be finite.
-fn opaque(x: u64) -> u64 { return x ^ join32(vec2(a.zero)); }
+// Opaque bits keep the driver from fusing these, and from taking an operand or a result to be finite.
 fn double_of(x: u64) -> f64 { return bitcast<f64>(opaque(x)); }
 @if(doubles) fn add_f64(x: u64, y: u64) -> u64 { return opaque(bitcast<u64>(double_of(x) + double_of(y))); }
 @if(doubles) fn multiply_f64(x: u64, y: u64) -> u64 { return opaque(bitcast<u64>(double_of(x) * double_of(y))); }
@@ -162,7 +160,7 @@ fn fmod_f64(x: u64, y: u64) -> u64 {
   var left = p.exponent - q.exponent;
   loop {
     let shift = min(left, 11i);
-    rest = (rest << u32(shift)) % q.bits;
+    rest = remainder_u64(rest << u32(shift), q.bits);
     left -= shift;
     if (left == 0i) { break; }
   }

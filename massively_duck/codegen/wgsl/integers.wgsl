@@ -7,9 +7,22 @@ fn leading_zeros64(x: u64) -> u32 {
   return select(32u + countLeadingZeros(low32(x)), countLeadingZeros(high32(x)), high32(x) != 0u);
 }
 
+// An XOR with a zero that the driver cannot see, so that its optimiser knows nothing of the result.
+fn opaque(x: u64) -> u64 { return x ^ join32(vec2(a.zero)); }
+
+// NVIDIA's driver 580 may take `max(x, y) - y` and the like for a saturating subtraction, of only 32 bits.
+fn subtract_u64(x: u64, y: u64) -> u64 { return x - opaque(y); }
+fn subtract_i64(x: i64, y: i64) -> i64 { return i64(subtract_u64(u64(x), u64(y))); }
+
+// It divides 64 bits in a subroutine, and within a sum of three terms may take one call's result for another's.
+// So nothing else may use `/` or `%` on them.
+fn divide_u64(x: u64, y: u64) -> u64 { return opaque(x / y); }
+fn divide_i64(x: i64, y: i64) -> i64 { return i64(opaque(u64(x / y))); }
+fn remainder_u64(x: u64, y: u64) -> u64 { return opaque(x % y); }
+
 // Vulkan leaves the remainder of a negative number undefined.
 fn remainder_i32(x: i32, y: i32) -> i32 { return x - x / y * y; }
-fn remainder_i64(x: i64, y: i64) -> i64 { return x - x / y * y; }
+fn remainder_i64(x: i64, y: i64) -> i64 { return x - divide_i64(x, y) * y; }
 
 fn wide_of(x: i64) -> Wide { return Wide(u64(x), u64(x >> 63u)); }
 fn is_negative(x: Wide) -> bool { return i64(x.y) < 0li; }
@@ -78,9 +91,9 @@ fn greater_u128(x: Wide, y: Wide) -> Wide { return select(x, y, less_u128(x, y))
 
 // By a positive number. The complement of a negative one divides as its floor does.
 fn floor_divide_i32(x: i32, by: i32) -> i32 { return i32(u32(x ^ (x >> 31u)) / u32(by)) ^ (x >> 31u); }
-fn floor_divide_i64(x: i64, by: i64) -> i64 { return i64(u64(x ^ (x >> 63u)) / u64(by)) ^ (x >> 63u); }
+fn floor_divide_i64(x: i64, by: i64) -> i64 { return i64(divide_u64(u64(x ^ (x >> 63u)), u64(by))) ^ (x >> 63u); }
 fn floor_divide_u32(x: u32, by: u32) -> u32 { return x / by; }
-fn floor_divide_u64(x: u64, by: u64) -> u64 { return x / by; }
+fn floor_divide_u64(x: u64, by: u64) -> u64 { return divide_u64(x, by); }
 fn floor_divide_u128(x: Wide, by: Wide) -> Wide { return divide_u128(x, by); }
 fn floor_divide_i128(x: Wide, by: Wide) -> Wide {
   let signs = Wide(u64(i64(x.y) >> 63u));
@@ -89,7 +102,9 @@ fn floor_divide_i128(x: Wide, by: Wide) -> Wide {
 
 // Rounds half away from zero. `unit` is a power of ten above 1.
 fn round_divide_i32(x: i32, unit: i32) -> i32 { return (x / (unit >> 1u) + select(1i, -1i, x < 0i)) / 2i; }
-fn round_divide_i64(x: i64, unit: i64) -> i64 { return (x / (unit >> 1u) + select(1li, -1li, x < 0li)) / 2li; }
+fn round_divide_i64(x: i64, unit: i64) -> i64 {
+  return divide_i64(divide_i64(x, unit >> 1u) + select(1li, -1li, x < 0li), 2li);
+}
 fn round_divide_i128(x: Wide, unit: Wide) -> Wide {
   let halves = divide_u128(size_of(x), shift_right_u128(unit, 1u));
   return negated_if(is_negative(x), shift_right_u128(add_u128(halves, Wide(1lu, 0lu)), 1u));

@@ -71,25 +71,26 @@ const DAY_MICROS = 86400000000li;
 
 fn months_of(x: Wide) -> i64 { return widened(i32(low32(x.x))); }
 fn days_of(x: Wide) -> i64 { return widened(i32(high32(x.x))); }
+fn micros_of(x: Wide) -> i64 { return divide_i64(i64(x.y), 1000li); }
 
 fn interval_micros(x: Wide) -> Wide {
-  return add_u128(multiply_u128(wide_of(months_of(x) * 30li + days_of(x)), wide_of(DAY_MICROS)), wide_of(i64(x.y) / 1000li));
+  return add_u128(multiply_u128(wide_of(months_of(x) * 30li + days_of(x)), wide_of(DAY_MICROS)), wide_of(micros_of(x)));
 }
 
 fn elapsed_interval(micros: i64) -> Wide {
-  return Wide(u64(micros / DAY_MICROS) << 32u, u64(remainder_i64(micros, DAY_MICROS) * 1000li));
+  return Wide(u64(divide_i64(micros, DAY_MICROS)) << 32u, u64(remainder_i64(micros, DAY_MICROS) * 1000li));
 }
 
 fn interval_seconds(x: Wide) -> u64 {
   let days = days_of(x) + remainder_i64(months_of(x), 12li) * 30li;
-  let whole = f64_of_i64(months_of(x) / 12li * 31557600li + days * 86400li);
-  return add_f64(whole, divide_f64(f64_of_i64(i64(x.y) / 1000li), f64_of_i64(1000000li)));
+  let whole = f64_of_i64(divide_i64(months_of(x), 12li) * 31557600li + days * 86400li);
+  return add_f64(whole, divide_f64(f64_of_i64(micros_of(x)), f64_of_i64(1000000li)));
 }
 
-fn whole_days(x: Wide) -> i64 { return months_of(x) * 30li + days_of(x) + floor_divide_i64(i64(x.y) / 1000li, DAY_MICROS); }
+fn whole_days(x: Wide) -> i64 { return months_of(x) * 30li + days_of(x) + floor_divide_i64(micros_of(x), DAY_MICROS); }
 
 fn normalized_interval(x: Wide) -> Wide {
-  let micros = i64(x.y) / 1000li;
+  let micros = micros_of(x);
   let months = floor_divide_i64(whole_days(x), 30li);
   let time = micros - floor_divide_i64(micros, DAY_MICROS) * DAY_MICROS;
   return Wide(join32(vec2(low32(u64(months)), low32(u64(whole_days(x) - months * 30li)))), u64(time * 1000li));

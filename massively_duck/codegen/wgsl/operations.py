@@ -11,6 +11,8 @@ from massively_duck.codegen.ir import BOOL, F32, F64, I32, I64, I128, TEXT, U8, 
 from massively_duck.devices.webgpu.linker import Linker
 
 _NATIVE = frozenset({BOOL, I32, U32, I64, U64})
+# integers.wgsl has a function for each of these, and says why.
+_UNRELIABLE = frozenset({("%", I32), *((op, kind) for op in "-/%" for kind in (I64, U64))})
 _HELD_AS = {U8: "u32", U16: "u32", F32: "u32", F64: "u64", I128: "vec2<u64>", U128: "vec2<u64>"}
 _SUFFIXES = {"u32": "u", "i32": "i", "u64": "lu", "i64": "li"}
 _FUNCTIONS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "remainder", "neg": "negate"}
@@ -41,7 +43,7 @@ def operator(linker: Linker, op: str, kind: Type, operands: list[str]) -> str:
     """`kind` is the type of the first operand."""
     if op in ("not", "~"):
         return f"({'!' if op == 'not' else '~'}{operands[0]})"
-    if op in ("&", "|", "^") or (kind in _NATIVE and not (op == "%" and kind.is_signed)):
+    if op in ("&", "|", "^") or (kind in _NATIVE and (op, kind) not in _UNRELIABLE):
         return f"({literal(0, kind)} - {operands[0]})" if op == "neg" else f"({f' {op} '.join(operands)})"
     if op == "!=":
         return f"(!{operator(linker, '==', kind, operands)})"

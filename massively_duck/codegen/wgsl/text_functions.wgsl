@@ -145,14 +145,14 @@ fn write_replaced(room: Str, whole: Str, old: Str, replacement: Str) {
 
 fn integer_size(x: i64) -> u32 {
   var size = 1u + u32(x < 0li);
-  for (var left = size64(x); left >= 10lu; left /= 10lu) { size++; }
+  for (var left = size64(x); left >= 10lu; left = divide_u64(left, 10lu)) { size++; }
   return size;
 }
 
 fn write_integer(room: Str, x: i64) {
   var left = size64(x);
   for (var i = room.size; i != 0u; i--) {
-    write_heap_byte(room.at + i - 1u, select(0x30u + low32(left % 10lu), 0x2Du, x < 0li && i == 1u));
-    left /= 10lu;
+    write_heap_byte(room.at + i - 1u, select(0x30u + low32(remainder_u64(left, 10lu)), 0x2Du, x < 0li && i == 1u));
+    left = divide_u64(left, 10lu);
   }
 }
