@@ -16,6 +16,7 @@ select i, sum(case when d > e then d - e else 0 end), sum(greatest(d, e) - e) fr
 select i, sum(greatest(u, v) - v), sum(u - least(u, v)), sum(greatest(x, y) - y), sum(x - least(x, y)) from t group by i;
 select i, sum(greatest(u, v) - least(u, v)), sum(abs(x - y)), sum(abs(signed)), sum(sign(signed)) from t group by i;
 select i, sum(greatest(u::hugeint, v::hugeint) - v::hugeint), sum(greatest(u::hugeint - v::hugeint, 0)) from t group by i;
+select i, sum(greatest(u, v)::hugeint - v::hugeint), sum(u::hugeint - least(u, v)::hugeint), sum(-(u::hugeint - v)) from t group by i;
 select i, sum(least(u::hugeint + v::hugeint, 18446744073709551615)::ubigint) from t group by i;
 select i, sum(least(greatest(signed, -2147483648), 2147483647)::int), sum(least(u, 4294967295::ubigint)::uinteger) from t group by i;
 select i, min(case when x = 0 then 0 else x - 1 end), max(u), max(signed), min(signed) from t group by i;

@@ -36,8 +36,8 @@ fn at_most_u128(x: Wide, y: Wide) -> bool { return !less_u128(y, x); }
 fn at_most_i128(x: Wide, y: Wide) -> bool { return !less_i128(y, x); }
 
 fn add_u128(x: Wide, y: Wide) -> Wide { return Wide(x.x + y.x, x.y + y.y + u64(x.x + y.x < x.x)); }
-fn subtract_u128(x: Wide, y: Wide) -> Wide { return Wide(x.x - y.x, x.y - y.y - u64(x.x < y.x)); }
-fn negate_u128(x: Wide) -> Wide { return subtract_u128(Wide(), x); }
+fn subtract_u128(x: Wide, y: Wide) -> Wide { return Wide(subtract_u64(x.x, y.x), subtract_u64(x.y, y.y) - u64(x.x < y.x)); }
+fn negate_u128(x: Wide) -> Wide { return Wide(0lu - x.x, 0lu - x.y - u64(0lu < x.x)); }
 fn negated_if(condition: bool, x: Wide) -> Wide { return select(x, negate_u128(x), condition); }
 fn size_of(x: Wide) -> Wide { return negated_if(is_negative(x), x); }
 
